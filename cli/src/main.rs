@@ -1,0 +1,19 @@
+//! The `mpi-check` command.
+
+mod commands;
+mod render;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match commands::Cli::parse().run() {
+        Ok(status) => status,
+        Err(error) if render::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            render::say(&[format!("{error:#}")]);
+            ExitCode::from(commands::COULD_NOT_ANSWER)
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Draws answers for a terminal, for a job's output, or as JSON.
+
+use std::io::{self, Write};
+
+use mpi_check_core::text::printable;
+use serde::Serialize;
+
+/// The version of the JSON that the commands print.
+const SCHEMA: u32 = 1;
+
+/// Prints an answer's fields as one JSON object, after `schema`.
+pub fn json(answer: &impl Serialize) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        schema: u32,
+        #[serde(flatten)]
+        answer: &'a T,
+    }
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut out, &Versioned { schema: SCHEMA, answer })?;
+    writeln!(out)?;
+    out.flush()
+}
+
+/// Our lines as they appear among a job's own.
+pub fn prefixed(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("mpi-check: {}\n", printable(line))).collect()
+}
+
+/// Says something on standard error, in one write so that the ranks' output cannot tear it.
+pub fn say(lines: &[String]) {
+    // There is nowhere left to report a failure to print.
+    let _ = io::stderr().write_all(prefixed(lines).as_bytes());
+}
+
+/// Whether the reader went away, as `head` does. That is no error.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

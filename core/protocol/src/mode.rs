@@ -1,0 +1,96 @@
+//! The modes, and the value of `--mpi-check[=MODE[,trace]]`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// How far mpi-check may interfere with a launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", try_from = "String")]
+pub enum Mode {
+    Off,
+    #[default]
+    Warn,
+    Strict,
+    Fix,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Mode::Off => "off",
+            Mode::Warn => "warn",
+            Mode::Strict => "strict",
+            Mode::Fix => "fix",
+        }
+    }
+
+    /// Whether this mode may refuse a launch or end a stuck one.
+    pub fn enforces(self) -> bool {
+        matches!(self, Mode::Strict | Mode::Fix)
+    }
+}
+
+impl FromStr for Mode {
+    type Err = UnknownMode;
+
+    fn from_str(text: &str) -> Result<Mode, UnknownMode> {
+        let modes = [Mode::Off, Mode::Warn, Mode::Strict, Mode::Fix];
+        modes.into_iter().find(|mode| mode.name() == text).ok_or_else(|| UnknownMode(text.to_owned()))
+    }
+}
+
+impl TryFrom<String> for Mode {
+    type Error = UnknownMode;
+
+    fn try_from(text: String) -> Result<Mode, UnknownMode> {
+        text.parse()
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct UnknownMode(pub String);
+
+impl fmt::Display for UnknownMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "unknown mode {:?}; the modes are off, warn, strict and fix", self.0)
+    }
+}
+
+impl std::error::Error for UnknownMode {}
+
+/// What a user chose with `--mpi-check`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub mode: Mode,
+    /// Stay attached to the ranks, so that any crash has a stack.
+    pub trace: bool,
+}
+
+impl FromStr for Choice {
+    type Err = UnknownMode;
+
+    /// The bare option, with an empty value, means `strict`.
+    fn from_str(text: &str) -> Result<Choice, UnknownMode> {
+        let (mode, trace) = match text {
+            "trace" => ("", true),
+            _ => text.strip_suffix(",trace").map_or((text, false), |mode| (mode, true)),
+        };
+        Ok(Choice { mode: if mode.is_empty() { Mode::Strict } else { mode.parse()? }, trace })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn option_values() {
+        assert_eq!("".parse(), Ok(Choice { mode: Mode::Strict, trace: false }));
+        assert_eq!("trace".parse(), Ok(Choice { mode: Mode::Strict, trace: true }));
+        assert_eq!("warn,trace".parse(), Ok(Choice { mode: Mode::Warn, trace: true }));
+        assert_eq!("fix".parse(), Ok(Choice { mode: Mode::Fix, trace: false }));
+        assert_eq!("fix,x".parse::<Choice>(), Err(UnknownMode("fix,x".into())));
+    }
+}

@@ -1,0 +1,189 @@
+//! The site's config file.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use mpi_check_protocol::Mode;
+use serde::{Deserialize, Deserializer};
+use toml::de::{DeTable, DeValue};
+
+use crate::launch::rules::{Condition, Names, Rule};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    /// False turns everything off, whatever a user asks for.
+    pub enabled: bool,
+    pub mode: Mode,
+    pub only: Audience,
+    /// How long ranks may wait for one that is gone before `strict` ends the step. `None` is never.
+    #[serde(deserialize_with = "duration_or_never")]
+    pub grace: Option<Duration>,
+    pub capture: bool,
+    pub store: Option<PathBuf>,
+    #[serde(deserialize_with = "duration_or_never")]
+    pub keep: Option<Duration>,
+    /// A folder of the site's own knowledge files, in `families/`, `signatures/` and `causes/`.
+    pub knowledge: Option<PathBuf>,
+    pub env: Vec<Rule>,
+    /// Keys that this release does not know. They are ignored, so that an older command can read a newer config.
+    #[serde(skip)]
+    pub unknown_keys: Vec<ConfigError>,
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        Config {
+            enabled: true,
+            mode: Mode::Warn,
+            only: Audience::default(),
+            grace: Some(Duration::from_secs(30)),
+            capture: true,
+            store: None,
+            keep: Some(Duration::from_secs(30 * 24 * 3600)),
+            knowledge: None,
+            env: Vec::new(),
+            unknown_keys: Vec::new(),
+        }
+    }
+}
+
+/// Whose jobs get the site's `mode` during a roll-out. With no list, everyone's.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Audience {
+    pub partitions: Option<Names>,
+    pub accounts: Option<Names>,
+    pub users: Option<Names>,
+}
+
+impl Audience {
+    /// A job is in if any list names it.
+    pub fn includes(&self, partition: Option<&str>, account: Option<&str>, user: Option<&str>) -> bool {
+        let lists = [(&self.partitions, partition), (&self.accounts, account), (&self.users, user)];
+        lists.iter().all(|(list, _)| list.is_none())
+            || lists.iter().any(|(list, name)| list.as_ref().zip(*name).is_some_and(|(list, name)| list.contains(name)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{}: {problem}", file.display(), line.map(|line| format!(":{line}")).unwrap_or_default())]
+pub struct ConfigError {
+    pub file: PathBuf,
+    pub line: Option<usize>,
+    pub problem: String,
+}
+
+impl ConfigError {
+    /// A problem at a byte offset of a TOML file's text.
+    pub fn at(file: &Path, text: &str, offset: Option<usize>, problem: &str) -> ConfigError {
+        let line = offset.map(|offset| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1);
+        ConfigError { file: file.to_owned(), line, problem: problem.trim().replace('\n', "; ") }
+    }
+}
+
+impl Config {
+    /// Reads the file that was named, or else the default one, which need not exist.
+    pub fn load(named: Option<&Path>) -> Result<Config, ConfigError> {
+        let file = named.unwrap_or(Path::new(mpi_check_protocol::DEFAULT_CONFIG));
+        match fs::read_to_string(file) {
+            Ok(text) => Config::parse(file, &text),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && named.is_none() => Ok(Config::default()),
+            Err(error) => Err(ConfigError::at(file, "", None, &format!("cannot read the config: {error}"))),
+        }
+    }
+
+    pub fn parse(file: &Path, text: &str) -> Result<Config, ConfigError> {
+        let invalid = |e: toml::de::Error| ConfigError::at(file, text, e.span().map(|span| span.start), e.message());
+        let table = DeTable::parse(text).map_err(invalid)?;
+        let mut ignored = Vec::new();
+        let note = |path: serde_ignored::Path| ignored.push(segments(&path));
+        let mut config: Config =
+            serde_ignored::deserialize(toml::Deserializer::from(table.clone()), note).map_err(invalid)?;
+        let root = DeValue::Table(table.into_inner());
+        for path in ignored {
+            // Ignoring a misspelt condition would widen its rule to every job, so the rule is dropped instead.
+            if let [env, index, rest @ ..] = path.as_slice()
+                && env == "env"
+                && (rest.len() == 1 || rest[0] == "when")
+                && let Some(rule) = index.parse().ok().and_then(|index: usize| config.env.get_mut(index))
+            {
+                *rule = Rule { when: Condition::default(), ..Rule::default() };
+            }
+            let name: Vec<_> = path.iter().filter(|key| key.parse::<usize>().is_err()).map(String::as_str).collect();
+            let problem = format!("unknown key `{}`", name.join("."));
+            config.unknown_keys.push(ConfigError::at(file, text, offset_of(&root, &path), &problem));
+        }
+        config.unknown_keys.sort_by_key(|unknown| unknown.line);
+        for change in config.env.iter().zip(1..).flat_map(|(rule, number)| rule.changes(number)) {
+            let name = &change.variable;
+            if name.is_empty() || name.contains(['=', '\0']) || change.value.is_some_and(|value| value.contains('\0')) {
+                let problem = format!("{name:?} cannot be set as an environment variable");
+                return Err(ConfigError::at(file, text, text.find(name.as_str()), &problem));
+            }
+        }
+        if config.store.as_ref().is_some_and(|store| store.is_relative()) {
+            let offset = offset_of(&root, &["store".to_owned()]);
+            return Err(ConfigError::at(file, text, offset, "`store` must be an absolute path"));
+        }
+        Ok(config)
+    }
+}
+
+fn segments(path: &serde_ignored::Path) -> Vec<String> {
+    use serde_ignored::Path::{Map, NewtypeStruct, NewtypeVariant, Root, Seq, Some};
+    match path {
+        Root => Vec::new(),
+        Seq { parent, index } => [segments(parent), vec![index.to_string()]].concat(),
+        Map { parent, key } => [segments(parent), vec![key.clone()]].concat(),
+        Some { parent } | NewtypeStruct { parent } | NewtypeVariant { parent } => segments(parent),
+    }
+}
+
+fn offset_of(value: &DeValue, path: &[String]) -> Option<usize> {
+    let (key, rest) = path.split_first()?;
+    let child = match value {
+        DeValue::Array(array) => array.get(key.parse::<usize>().ok()?)?,
+        _ => value.get(key.as_str())?,
+    };
+    if rest.is_empty() { Some(child.span().start) } else { offset_of(child.get_ref(), rest) }
+}
+
+fn duration_or_never<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let advice =
+        |_| serde::de::Error::custom(format!("{text:?} is no length of time; write \"30s\", \"7d\" or \"never\""));
+    (text != "never").then(|| humantime::parse_duration(&text).map_err(advice)).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config, String> {
+        Config::parse(Path::new("c.toml"), text).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let config = parse("\u{feff}mode = \"fix\"\r\ngrace = \"never\"\r\n").unwrap();
+        assert_eq!((config.mode, config.grace), (Mode::Fix, None));
+    }
+
+    #[test]
+    fn errors_name_file_and_line() {
+        let error = parse("\nmode = \"loud\"").unwrap_err();
+        assert_eq!(error, "c.toml:2: unknown mode \"loud\"; the modes are off, warn, strict and fix");
+        assert!(parse("\n\ngrace = \"soon\"").unwrap_err().starts_with("c.toml:3: \"soon\" is no length of time"));
+        assert_eq!(parse("store = 'here'").unwrap_err(), "c.toml:1: `store` must be an absolute path");
+    }
+
+    #[test]
+    fn a_misspelt_condition_drops_its_rule() {
+        let config = parse("mdoe = 1\n[[env]]\nwhen = { famly = 'mpich' }\nset = { A = 'a' }").unwrap();
+        let unknown: Vec<String> = config.unknown_keys.iter().map(ToString::to_string).collect();
+        assert_eq!(unknown, ["c.toml:1: unknown key `mdoe`", "c.toml:3: unknown key `env.when.famly`"]);
+        assert_eq!(config.env[0].changes(1).count(), 0);
+    }
+}

@@ -1,0 +1,15 @@
+//! The knowledge and logic of mpi-check. Data flows one way: [`inspect`] → [`launch`] → record → [`diagnose`],
+//! with [`logs`] as a second source for the last.
+#![forbid(unsafe_code)]
+
+pub mod config;
+pub mod diagnose;
+pub mod hostlist;
+pub mod inspect;
+pub mod launch;
+pub mod logs;
+pub mod rankset;
+pub mod text;
+
+/// A process's environment variables. Bytes that are not UTF-8 are replaced.
+pub type Environment = std::collections::BTreeMap<String, String>;

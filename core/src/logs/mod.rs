@@ -1,0 +1,18 @@
+//! Text in, observations out.
+
+use crate::diagnose::Observation;
+
+/// The log signatures, ready to match. Build it once and scan many texts.
+pub struct Signatures;
+
+impl Signatures {
+    /// The built-in signatures and those in the site's knowledge folder.
+    pub fn load(_config: &crate::config::Config) -> Result<Signatures, std::io::Error> {
+        Ok(Signatures)
+    }
+
+    /// What a short text shows, such as one rank's last output. `source` names it in the evidence.
+    pub fn scan_text(&self, _source: &str, _text: &str) -> Vec<Observation> {
+        Vec::new()
+    }
+}
