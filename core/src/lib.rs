@@ -6,6 +6,7 @@ pub mod config;
 pub mod diagnose;
 pub mod hostlist;
 pub mod inspect;
+mod knowledge;
 pub mod launch;
 pub mod logs;
 pub mod rankset;

@@ -1,5 +1,7 @@
 //! Draws answers for a terminal, for a job's output, or as JSON.
 
+pub mod verdict;
+
 use std::io::{self, Write};
 
 use mpi_check_core::text::printable;

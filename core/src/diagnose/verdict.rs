@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Owner;
 use crate::rankset::RankSet;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -32,6 +33,7 @@ pub enum Outcome {
 pub struct Finding {
     pub class: Class,
     pub code: String,
+    pub owner: Owner,
     pub confidence: Confidence,
     /// `None` where it is unknown, or where no rank was first.
     pub rank: Option<u32>,
@@ -43,7 +45,12 @@ pub struct Finding {
     /// Further lines for the reader, such as where it crashed.
     pub details: Vec<String>,
     pub evidence: Vec<Evidence>,
+    /// How many lines of output it stands for.
+    pub lines: u64,
     pub fix: Fix,
+    /// The site's own words on this code, and its page.
+    pub advice: Option<String>,
+    pub link: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -1,0 +1,153 @@
+//! Draws a verdict: briefly at the end of a job's output, or in full for `explain`.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use mpi_check_core::diagnose::{Confidence, Finding, Outcome, Verdict};
+use mpi_check_core::text::{count, printable, shell_line};
+
+const BAD: Style = AnsiColor::Red.on_default().bold();
+const GOOD: Style = AnsiColor::Green.on_default().bold();
+const STRONG: Style = Style::new().bold();
+const FAINT: Style = Style::new().dimmed();
+const PLAIN: Style = Style::new();
+
+/// The room for the cause's quotations, in lines.
+const QUOTED_LINES: usize = 10;
+/// The most findings that each list shows.
+const LISTED: usize = 3;
+
+/// The few lines that end a failed step's output, for [`say`](super::say). Empty where there is nothing to say.
+pub fn brief(subject: &str, verdict: &Verdict) -> Vec<String> {
+    let Some(cause) = &verdict.cause else {
+        return verdict.also.iter().take(LISTED).map(|warning| format!("warning: {}", warning.summary)).collect();
+    };
+    let mut rest: Vec<String> = cause.details.iter().take(2).cloned().collect();
+    rest.extend(verdict.also.first().map(|other| format!("also: {}", other.summary)));
+    rest.extend(verdict.fallout.first().map(|fallout| format!("fallout: {}", folded(fallout))));
+    rest.extend(Some(cause.fix.text.clone()).filter(|text| !text.is_empty()));
+    rest.extend(cause.fix.command.as_deref().map(|command| format!("  {}", shell_line(command))));
+    rest.extend(site_advice(cause));
+    [headline(subject, verdict)].into_iter().chain(rest.iter().map(|line| format!("  {line}"))).collect()
+}
+
+/// Prints the whole verdict on standard output, in colour where that is a terminal.
+pub fn print(subject: &str, verdict: &Verdict) -> io::Result<()> {
+    anstream::stdout().lock().write_all(full(subject, verdict).as_bytes())
+}
+
+/// The whole verdict, with colour codes that `anstream` takes out where they are not wanted.
+pub fn full(subject: &str, verdict: &Verdict) -> String {
+    let mut page = Page::default();
+    let style = match (&verdict.cause, verdict.outcome) {
+        (Some(_), _) => BAD,
+        (None, Outcome::Ok) => GOOD,
+        (None, _) => STRONG,
+    };
+    page.line("", style, &headline(subject, verdict));
+    if let Some(cause) = &verdict.cause {
+        cause.details.iter().for_each(|detail| page.line("", PLAIN, &format!("  {detail}")));
+        page.quotations(cause);
+        page.remedy(cause);
+    }
+    page.list("Also:", PLAIN, &verdict.also);
+    page.list("Fallout:", FAINT, &verdict.fallout);
+    page.list("Harmless:", FAINT, &verdict.harmless);
+    if !verdict.complete {
+        page.line("Note:", PLAIN, "some of the evidence is missing, so this may not be the whole story");
+    }
+    match &verdict.cause {
+        Some(cause) => page.line("More:", FAINT, &format!("mpi-check explain {}", cause.code)),
+        None if verdict.outcome == Outcome::Unknown => page.line(
+            "Next:",
+            PLAIN,
+            "if it did fail, give both its standard output and its standard error, or its job ID",
+        ),
+        None => {}
+    }
+    page.0
+}
+
+fn headline(subject: &str, verdict: &Verdict) -> String {
+    match (&verdict.cause, verdict.outcome) {
+        (Some(cause), Outcome::Running) => format!("{subject} is in trouble: {}", cause.summary),
+        (Some(cause), _) => format!("{subject} failed: {}", cause.summary),
+        (None, Outcome::Ok) => format!("{subject} ended well"),
+        (None, Outcome::Running) => format!("{subject} is running, and nothing shows a failure"),
+        (None, _) => format!("{subject} shows no failure"),
+    }
+}
+
+fn folded(finding: &Finding) -> String {
+    match finding.lines {
+        0 | 1 => finding.summary.clone(),
+        lines => format!("{} ({})", finding.summary, count(lines, "line")),
+    }
+}
+
+fn site_advice(finding: &Finding) -> Option<String> {
+    let parts: Vec<&str> = [&finding.advice, &finding.link].into_iter().flatten().map(|part| part.trim()).collect();
+    (!parts.is_empty()).then(|| parts.join(" ").replace('\n', " "))
+}
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    /// All text passes through here, and so through `printable`.
+    fn line(&mut self, label: &str, style: Style, text: &str) {
+        if !label.is_empty() {
+            self.0 += &format!("{STRONG}{label:<10}{STRONG:#}");
+        }
+        self.0 += &format!("{style}{}{style:#}\n", printable(text));
+    }
+
+    /// The first quotation is the cause's own message, so it gets all the room that it needs.
+    fn quotations(&mut self, cause: &Finding) {
+        let mut room = QUOTED_LINES;
+        for quote in &cause.evidence {
+            let mut lines: Vec<&str> = quote.text.lines().collect();
+            if lines.len() >= room && room < QUOTED_LINES {
+                break;
+            }
+            let gap = format!("[{} more lines, which --json shows]", (lines.len() + 1).saturating_sub(QUOTED_LINES));
+            if lines.len() > QUOTED_LINES {
+                lines.splice(QUOTED_LINES / 2 - 1..lines.len() - QUOTED_LINES / 2, [gap.as_str()]);
+            }
+            self.line("", FAINT, &format!("  {}", quote.source));
+            lines.iter().for_each(|line| self.line("", PLAIN, &format!("  | {line}")));
+            room = room.saturating_sub(lines.len() + 1);
+        }
+    }
+
+    fn remedy(&mut self, cause: &Finding) {
+        let hedge = match cause.confidence {
+            Confidence::Certain => "is",
+            Confidence::Likely => "is most likely",
+            Confidence::Possible => "may be",
+        };
+        if let Some(place) = cause.owner.place() {
+            self.line("Whose:", PLAIN, &format!("the problem {hedge} in {place}"));
+        }
+        if !cause.fix.text.is_empty() {
+            self.line("Fix:", PLAIN, &cause.fix.text);
+        }
+        if let Some(command) = &cause.fix.command {
+            self.line(" ", GOOD, &shell_line(command));
+        }
+        if let Some(advice) = site_advice(cause) {
+            self.line("Here:", PLAIN, &advice);
+        }
+    }
+
+    fn list(&mut self, label: &str, style: Style, findings: &[Finding]) {
+        let shown = if findings.len() > LISTED { LISTED - 1 } else { LISTED };
+        let mut lines: Vec<String> = findings.iter().take(shown).map(folded).collect();
+        if findings.len() > shown {
+            lines.push(format!("and {} more kinds, which --json shows", findings.len() - shown));
+        }
+        for (at, line) in lines.iter().enumerate() {
+            self.line(if at == 0 { label } else { " " }, style, line);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Every code, with its class, its page and its default fix.
+//!
+//! Each file in `knowledge/causes/` is embedded, and holds one table per code. An entry proves itself in one of two
+//! ways: `example` is a log that must yield the code, and `test` names the test that yields it, for codes that no log
+//! can show. A site's file may add codes, or give any field of a built-in code, such as `advice` and `link`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use toml::{Spanned, Table};
+
+use super::{Class, Fix};
+use crate::config::{Config, ConfigError};
+use crate::knowledge;
+
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/causes.rs"));
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cause {
+    #[serde(skip_deserializing)]
+    pub code: String,
+    pub class: Class,
+    /// A clause that can follow "failed: ", as the summary does where nothing more precise is known.
+    pub title: String,
+    pub owner: Owner,
+    pub meaning: String,
+    pub confirm: String,
+    pub fix: String,
+    pub command: Option<Vec<String>>,
+    pub example: Option<String>,
+    #[serde(skip_serializing)]
+    pub test: Option<String>,
+    /// The site's own words.
+    pub advice: Option<String>,
+    pub link: Option<String>,
+}
+
+impl Cause {
+    pub fn default_fix(&self) -> Fix {
+        Fix { text: self.fix.clone(), command: self.command.clone() }
+    }
+}
+
+/// Whose problem a cause is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Owner {
+    Program,
+    Launch,
+    Limit,
+    Cluster,
+    /// Fallout, noise, or a failure that the evidence does not place.
+    None,
+}
+
+impl Owner {
+    /// Where the problem lies, as words that can follow "The problem is in ".
+    pub fn place(self) -> Option<&'static str> {
+        match self {
+            Owner::Program => Some("the program or its input"),
+            Owner::Launch => Some("how the job was started"),
+            Owner::Limit => Some("a limit that the job reached"),
+            Owner::Cluster => Some("the cluster, not in your job"),
+            Owner::None => None,
+        }
+    }
+}
+
+pub struct Catalogue {
+    causes: BTreeMap<String, Cause>,
+}
+
+impl Catalogue {
+    /// The built-in causes and those in the site's knowledge folder.
+    pub fn load(config: &Config) -> Result<Catalogue, ConfigError> {
+        let mut tables: BTreeMap<String, Table> = BTreeMap::new();
+        let mut causes = BTreeMap::new();
+        for file in knowledge::files(BUILT_IN, config, "causes")? {
+            for (code, fields) in file.parse::<BTreeMap<String, Spanned<Table>>>()? {
+                let offset = fields.span().start;
+                let table = tables.entry(code.clone()).or_default();
+                table.extend(fields.into_inner());
+                let invalid = |e: toml::de::Error| file.error(Some(offset), &format!("in `{code}`: {}", e.message()));
+                let cause: Cause = table.clone().try_into().map_err(invalid)?;
+                causes.insert(code.clone(), Cause { code, ..cause });
+            }
+        }
+        Ok(Catalogue { causes })
+    }
+
+    /// The built-in causes alone, for when a fault in the site's files must not cost a job its verdict.
+    pub fn built_in() -> Catalogue {
+        Catalogue::load(&Config::default()).expect("the tests load the built-in causes")
+    }
+
+    pub fn get(&self, code: &str) -> Option<&Cause> {
+        self.causes.get(code)
+    }
+
+    /// In the order of their codes.
+    pub fn iter(&self) -> impl Iterator<Item = &Cause> {
+        self.causes.values()
+    }
+}
