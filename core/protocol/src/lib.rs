@@ -2,12 +2,41 @@
 //! root, links nothing else of the core.
 #![forbid(unsafe_code)]
 
+pub mod channel;
+mod message;
 mod mode;
+pub mod socket;
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use message::{Answer, Event, LaunchRequest, Question, Stream, TaskStart};
 pub use mode::{Choice, Mode, UnknownMode};
+
+/// The plugin names this when it starts the command, which exits if it does not speak it. Messages are JSON and
+/// unknown fields are ignored, so only a change of meaning needs a new version.
+pub const VERSION: u32 = 1;
 
 /// Where the config is unless `config=FILE` or `MPI_CHECK_CONFIG` names another.
 pub const DEFAULT_CONFIG: &str = "/etc/mpi-check/config.toml";
 
 /// The exit status of a refused launch: `EX_CONFIG` of `sysexits.h`.
 pub const REFUSED: u8 = 78;
+
+/// How many of the last bytes of each output stream are kept.
+pub const TAIL_BYTES: usize = 8192;
+
+/// When the job was submitted, in Unix seconds. It tells apart jobs that got the same ID.
+pub const SUBMITTED_VARIABLE: &str = "SLURM_MPI_CHECK_SUBMITTED";
+
+/// Set in launches that mpi-check itself starts or supervises, which the plugin then leaves alone. Like all our
+/// variables it starts with `SLURM_`, because those survive `--export=NONE`.
+pub const INSIDE_VARIABLE: &str = "SLURM_MPI_CHECK_INSIDE";
+
+/// A point in time: microseconds since the Unix epoch, by the clock of the host that saw it.
+pub type Micros = u64;
+
+pub const SECOND: Micros = 1_000_000;
+
+pub fn now() -> Micros {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as Micros)
+}

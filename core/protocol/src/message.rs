@@ -1,0 +1,107 @@
+//! The messages. Root sends only [`Event`]s and reads nothing back; [`Question`]s come from processes that already
+//! run as the user.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Micros;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// A stream's last bytes follow. They replace those sent before.
+    Output {
+        task: u32,
+        stream: Stream,
+    },
+    Exit {
+        task: u32,
+        wait_status: i32,
+        at: Micros,
+    },
+    /// The node's last task has exited; what they left behind still runs.
+    TasksEnded,
+    /// All of the step's processes on the node are gone.
+    StepEnded,
+    /// A question waits on the socket that comes with this.
+    Question,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+    /// What slurmstepd tells the user, such as why it ends the step.
+    Slurm,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Question {
+    /// srun has parsed its options and has not yet asked for resources.
+    Launch(LaunchRequest),
+    /// The counts are those of the first heterogeneous component.
+    StepCreated { job: u32, step: u32, tasks: u32, nodes: u32 },
+    /// srun is about to exit.
+    LaunchEnded { status: i32 },
+    /// A task is about to start its program.
+    Task(TaskStart),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LaunchRequest {
+    pub line: Vec<String>,
+    pub command_index: usize,
+    /// As the user had it, before srun added to it.
+    pub environment: BTreeMap<String, String>,
+    pub pmi: String,
+    pub pmi_chosen: bool,
+    /// The value of `--mpi-check`, if given.
+    pub option: Option<String>,
+    pub srun_pid: u32,
+    /// The path of srun's own executable.
+    pub srun: String,
+    /// Whether this srun is the repaired replacement of another.
+    pub relaunched: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskStart {
+    /// Counted on this node. Events name a task by it.
+    pub task: u32,
+    /// Counted within the heterogeneous component, as `--multi-prog` counts.
+    pub component_task: u32,
+    pub pid: u32,
+    /// Of the heterogeneous component, as are the counts.
+    pub job: u32,
+    pub step: u32,
+    pub local_tasks: u32,
+    pub tasks: u32,
+    pub nodes: u32,
+    pub command: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub directory: String,
+    pub option: Option<String>,
+    /// The path of slurmstepd's executable, near which Slurm's commands are.
+    pub slurmstepd: String,
+}
+
+/// The default answer lets everything go on unchanged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Answer {
+    /// Exit with [`REFUSED`](crate::REFUSED).
+    pub refuse: bool,
+    /// Replace srun by one with this command line.
+    pub relaunch: Option<Vec<String>>,
+    /// Variables to set, or with `None` to remove.
+    pub variables: BTreeMap<String, Option<String>>,
+    /// Keep the tails of this task's output.
+    pub capture: bool,
+    /// The command has nothing more to do for this launch.
+    pub done: bool,
+}

@@ -1,0 +1,85 @@
+//! Keeps every fault of ours away from the job: an error or panic in a hook costs one line, and we withdraw.
+
+use std::ffi::{OsString, c_char, c_int};
+use std::io::Write;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use slurm_spank::{Context, RawHandle, Release, Spank};
+
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+static WITHDRAWN: AtomicBool = AtomicBool::new(false);
+
+/// One call of a hook.
+pub struct Hook {
+    pub spank: Spank,
+    arguments: Vec<OsString>,
+}
+
+impl Hook {
+    /// # Safety
+    /// The three are what Slurm passed to the running hook.
+    pub unsafe fn new(handle: RawHandle, count: c_int, arguments: *const *const c_char) -> Hook {
+        // SAFETY: by the caller's promise; `run` consumes the result before the hook returns.
+        unsafe { Hook { spank: Spank::new(handle), arguments: slurm_spank::c_strings(arguments, count as usize) } }
+    }
+
+    /// The value of `name=value` on our line in plugstack.conf.
+    pub fn argument(&self, name: &str) -> Option<&str> {
+        self.arguments.iter().find_map(|argument| argument.to_str()?.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    pub fn run(self, symbol: &str, handler: impl FnOnce(&Hook) -> Result) {
+        static SETUP: Once = Once::new();
+        SETUP.call_once(|| {
+            slurm_spank::log_to_slurm();
+            // The default prints a backtrace into the job's output.
+            panic::set_hook(Box::new(|_| {}));
+            WITHDRAWN.store(Release::known().is_none(), Ordering::Relaxed);
+        });
+        // Scripts that pass our option must go on working whatever else is wrong, so `init` always runs.
+        let is_init = symbol == "slurm_spank_init";
+        if is_init || !has_withdrawn() {
+            contain(|| {
+                handler(&self)?;
+                let injected = cfg!(feature = "fault-injection")
+                    && self.argument("panic").is_some_and(|hook| symbol.strip_prefix("slurm_spank_") == Some(hook));
+                assert!(!injected, "injected into {symbol}");
+                Ok(())
+            });
+        }
+    }
+}
+
+pub fn has_withdrawn() -> bool {
+    WITHDRAWN.load(Ordering::Relaxed)
+}
+
+/// Runs `work`. If it fails or panics, says so once and lets later hooks do nothing.
+pub fn contain(work: impl FnOnce() -> Result) {
+    let problem = match panic::catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(())) => return,
+        Ok(Err(error)) => error.to_string(),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            format!("internal error: {}", text.unwrap_or("panic"))
+        }
+    };
+    if WITHDRAWN.swap(true, Ordering::Relaxed) {
+        return;
+    }
+    match slurm_spank::context() {
+        // A line from each node would flood the job's output; this level reaches the node's log only.
+        Context::Node | Context::Other => log::warn!("mpi-check: {problem}; the step goes on without mpi-check"),
+        Context::Srun | Context::Allocator => tell_user(&format!("{problem}; the job goes on without mpi-check")),
+    }
+}
+
+/// One line on the standard error of srun, sbatch or salloc.
+pub fn tell_user(text: &str) {
+    let line = format!("mpi-check: {}\n", text.replace(char::is_control, " "));
+    // There is nowhere left to report a failure to print.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}

@@ -1,0 +1,71 @@
+//! One stream on its way from a task to Slurm, and its last bytes.
+
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use mpi_check_protocol::channel::Sender;
+use mpi_check_protocol::{Event, Stream, TAIL_BYTES};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::pipe::{SpliceFlags, tee};
+
+/// A stream is reported once it pauses for this long, so a busy one costs the watcher nothing.
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub struct Tap {
+    pub task: u32,
+    pub stream: Stream,
+    /// Where it comes from and goes to. `None` once either end has closed.
+    pipes: Option<(OwnedFd, OwnedFd)>,
+    /// Slurm's pipe is full. Ours then fills as well, and the task waits as it would without us.
+    blocked: bool,
+    tail: Vec<u8>,
+    /// When to report a tail that the watcher has not seen.
+    pub due: Option<Instant>,
+}
+
+impl Tap {
+    pub fn new(task: u32, stream: Stream, from: OwnedFd, to: OwnedFd) -> Tap {
+        Tap { task, stream, pipes: Some((from, to)), blocked: false, tail: Vec::new(), due: None }
+    }
+
+    pub fn interest(&self) -> Option<PollFd<'_>> {
+        let (from, to) = self.pipes.as_ref()?;
+        Some(if self.blocked { PollFd::new(to, PollFlags::OUT) } else { PollFd::new(from, PollFlags::IN) })
+    }
+
+    /// Passes on what Slurm's pipe takes now, and says whether that was anything. Never blocks.
+    pub fn pass_on(&mut self, buffer: &mut [u8]) -> bool {
+        let Some((from, to)) = &self.pipes else { return false };
+        // `tee` copies without consuming, so nothing is ever held here that could be lost.
+        let copied = match tee(from, to, buffer.len(), SpliceFlags::NONBLOCK) {
+            Err(Errno::AGAIN | Errno::INTR | Errno::NOMEM) => {
+                self.blocked = rustix::io::ioctl_fionread(from).is_ok_and(|waiting| waiting > 0);
+                return false;
+            }
+            // Closing our end gives the task the same broken pipe that Slurm's would have.
+            Ok(0) | Err(_) => {
+                self.pipes = None;
+                return false;
+            }
+            Ok(copied) => copied,
+        };
+        self.blocked = false;
+        let consumed = rustix::io::read(from, &mut buffer[..copied]).unwrap_or(0);
+        let fresh = &buffer[consumed.saturating_sub(TAIL_BYTES)..consumed];
+        self.tail.drain(..(self.tail.len() + fresh.len()).saturating_sub(TAIL_BYTES));
+        self.tail.extend_from_slice(fresh);
+        // The time at which Slurm speaks is evidence in itself.
+        self.due = Some(Instant::now() + if self.stream == Stream::Slurm { Duration::ZERO } else { PAUSE });
+        true
+    }
+
+    /// A watcher that cannot take it within `patience` gets it later.
+    pub fn report(&mut self, watcher: &Sender, patience: Duration) {
+        if self.due.is_some() {
+            let told = watcher.tell(&Event::Output { task: self.task, stream: self.stream }, &self.tail, patience);
+            let busy = told.is_err_and(|error| error.kind() == std::io::ErrorKind::TimedOut);
+            self.due = busy.then(|| Instant::now() + PAUSE);
+        }
+    }
+}

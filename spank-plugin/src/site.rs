@@ -1,0 +1,65 @@
+//! What the site has installed: the command, and the little of the config that the plugin reads itself.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io, mem};
+
+use mpi_check_protocol::{DEFAULT_CONFIG, Mode};
+use serde::Deserialize;
+
+use crate::guard::{Hook, Result};
+use crate::{option, trust};
+
+pub struct Site {
+    pub command: PathBuf,
+    pub config: Option<PathBuf>,
+}
+
+/// Enough to turn us off without starting anything. The command reads the rest.
+#[derive(Default, Deserialize)]
+struct Switches {
+    enabled: Option<bool>,
+    #[serde(default)]
+    mode: Mode,
+}
+
+impl Site {
+    /// `None` where we are turned off.
+    pub fn find(hook: &Hook) -> Result<Option<Site>> {
+        let named = hook.argument("config");
+        let file = named.unwrap_or(DEFAULT_CONFIG);
+        let config = match trust::roots_file(Path::new(file)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && named.is_none() => None,
+            checked => Some(checked.map_err(|error| format!("cannot use the config {file}: {error}"))?),
+        };
+        let switches = config.as_deref().map(read_switches).transpose()?.unwrap_or_default();
+        if switches.enabled == Some(false) || (switches.mode == Mode::Off && !option::is_given()) {
+            return Ok(None);
+        }
+        let command = command_path().ok_or("cannot tell where the plugin is installed")?;
+        let unusable = |error| format!("cannot use the command {}: {error}", command.display());
+        Ok(Some(Site { command: trust::roots_file(&command).map_err(unusable)?, config }))
+    }
+}
+
+fn read_switches(file: &Path) -> Result<Switches> {
+    let text = fs::read_to_string(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    toml::from_str(&text).map_err(|error| {
+        let line = text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&b| b == b'\n').count() + 1;
+        format!("{}:{line}: {}", file.display(), error.message().trim()).into()
+    })
+}
+
+/// `PREFIX/bin/mpi-check`, for a plugin anywhere under `PREFIX/lib` or `PREFIX/lib64`.
+fn command_path() -> Option<PathBuf> {
+    // SAFETY: the structure is plain pointers, and dladdr points `dli_fname` at a C string of the loader's.
+    let plugin = unsafe {
+        let mut info: libc::Dl_info = mem::zeroed();
+        let found = libc::dladdr(command_path as *const _, &mut info) != 0 && !info.dli_fname.is_null();
+        found.then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    let plugin = fs::canonicalize(OsStr::from_bytes(plugin.to_bytes())).ok()?;
+    let libraries = plugin.ancestors().find(|folder| folder.ends_with("lib") || folder.ends_with("lib64"))?;
+    Some(libraries.with_file_name("bin/mpi-check"))
+}

@@ -1,0 +1,155 @@
+//! In srun, as the user: asks the supervisor before the queue, when the step exists, and at the end.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsString, c_int, c_void};
+use std::os::unix::process::CommandExt;
+use std::process::{self, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+use std::{env, io, ptr};
+
+use mpi_check_protocol::{Answer, INSIDE_VARIABLE, LaunchRequest, Question, REFUSED};
+use slurm_spank::Count;
+
+use crate::guard::{self, Hook, Result};
+use crate::option;
+use crate::site::Site;
+use crate::spawn::{self, Helper};
+
+/// Marks an srun that replaced another, so that no repair can loop.
+const RELAUNCHED_VARIABLE: &str = "MPI_CHECK_RELAUNCHED";
+
+const CHECK_DEADLINE: Duration = Duration::from_secs(5);
+const VERDICT_DEADLINE: Duration = Duration::from_secs(10);
+/// Added to the verdict's deadline: the supervisor reads one file per node.
+const VERDICT_TIME_PER_NODE: Duration = Duration::from_millis(5);
+
+/// The environment before srun writes its options into it.
+static ENVIRONMENT: OnceLock<Vec<(OsString, OsString)>> = OnceLock::new();
+static SUPERVISOR: Mutex<Option<Supervisor>> = Mutex::new(None);
+
+struct Supervisor {
+    helper: Helper,
+    srun_pid: u32,
+    nodes: u32,
+}
+
+unsafe extern "C" {
+    /// glibc's `atexit` that also tells the exit status, which no SPANK hook does.
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+pub fn init(hook: &Hook) -> Result {
+    ENVIRONMENT.get_or_init(|| env::vars_os().collect());
+    option::register(hook)
+}
+
+pub fn check_launch(hook: &Hook) -> Result {
+    // The hook runs for each heterogeneous component; the supervisor reads them all from the first.
+    static CHECKED: AtomicBool = AtomicBool::new(false);
+    if CHECKED.swap(true, Ordering::Relaxed) || env::var_os(INSIDE_VARIABLE).is_some() {
+        return Ok(());
+    }
+    let relaunched = env::var_os(RELAUNCHED_VARIABLE).is_some();
+    set_variables(&BTreeMap::from([(RELAUNCHED_VARIABLE.to_owned(), None)]));
+    let Some(site) = Site::find(hook)? else { return Ok(()) };
+    let helper = spawn::start(&site, "supervise", None)?;
+    let pmi = slurm_spank::srun::setting(c"mpi").ok_or("this srun does not tell its --mpi type")?;
+    let lossy = |text: &OsString| text.to_string_lossy().into_owned();
+    let request = LaunchRequest {
+        line: env::args_os().map(|word| lossy(&word)).collect(),
+        command_index: slurm_spank::srun::next_argument(),
+        environment: original_environment().iter().map(|(name, value)| (lossy(name), lossy(value))).collect(),
+        pmi: pmi.value.unwrap_or_else(|| "none".into()),
+        pmi_chosen: pmi.chosen,
+        option: option::value(),
+        srun_pid: process::id(),
+        srun: env::current_exe()?.to_string_lossy().into_owned(),
+        relaunched,
+    };
+    *SUPERVISOR.lock()? = Some(Supervisor { helper, srun_pid: process::id(), nodes: 0 });
+    // SAFETY: the handler stays loaded (`-z nodelete`) and ignores its argument.
+    unsafe { on_exit(finish, ptr::null_mut()) };
+    consult(&Question::Launch(request), CHECK_DEADLINE)
+}
+
+pub fn announce_step(hook: &Hook) -> Result {
+    let get = |item| hook.spank.get(item);
+    let nodes = get(Count::Nodes)?;
+    SUPERVISOR.lock()?.iter_mut().for_each(|supervisor| supervisor.nodes = nodes);
+    let (job, step, tasks) = (get(Count::Job)?, get(Count::Step)?, get(Count::Tasks)?);
+    consult(&Question::StepCreated { job, step, tasks, nodes }, CHECK_DEADLINE)
+}
+
+extern "C" fn finish(status: c_int, _: *mut c_void) {
+    if guard::has_withdrawn() {
+        return;
+    }
+    // A child that srun forked has a copy of this handler, and perhaps of a lock that is held.
+    let Some(supervisor) = SUPERVISOR.try_lock().ok().and_then(|mut supervisor| supervisor.take()) else { return };
+    guard::contain(|| {
+        if supervisor.srun_pid != process::id() {
+            return Ok(());
+        }
+        let deadline = VERDICT_DEADLINE + VERDICT_TIME_PER_NODE * supervisor.nodes;
+        if supervisor.helper.channel.ask(&Question::LaunchEnded { status }, deadline).map_err(lost)?.refuse {
+            // SAFETY: `exit` may not be called again, so this does what is left of it.
+            unsafe {
+                libc::fflush(ptr::null_mut());
+                libc::_exit(REFUSED.into());
+            }
+        }
+        Ok(())
+    });
+}
+
+/// Asks the supervisor, if there still is one, and does as it says.
+fn consult(question: &Question, deadline: Duration) -> Result {
+    // Taken out meanwhile, so that a failure, a refusal or a relaunch ends it.
+    let Some(supervisor) = SUPERVISOR.lock()?.take() else { return Ok(()) };
+    let Answer { refuse, relaunch, variables, done, .. } =
+        supervisor.helper.channel.ask(question, deadline).map_err(lost)?;
+    if refuse {
+        process::exit(REFUSED.into());
+    }
+    if let Some(line) = relaunch {
+        return Err(format!("cannot start the repaired launch: {}", replace_srun(&line)).into());
+    }
+    set_variables(&variables);
+    *SUPERVISOR.lock()? = Some(supervisor).filter(|_| !done);
+    Ok(())
+}
+
+fn lost(error: io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::TimedOut => "the mpi-check command did not answer in time",
+        _ => "the mpi-check command ended without an answer",
+    }
+}
+
+fn original_environment() -> &'static [(OsString, OsString)] {
+    ENVIRONMENT.get().map_or(&[], Vec::as_slice)
+}
+
+fn set_variables(variables: &BTreeMap<String, Option<String>>) {
+    for (name, value) in variables {
+        // SAFETY: srun itself sets variables on this thread around both hooks; its other threads do not read them.
+        unsafe {
+            match value {
+                Some(value) => env::set_var(name, value),
+                None => env::remove_var(name),
+            }
+        }
+    }
+}
+
+/// srun has chosen its PMI before any hook can tell it otherwise, so it has to start again.
+fn replace_srun(line: &[String]) -> io::Error {
+    let typed: Vec<OsString> = env::args_os().collect();
+    // Words that are not UTF-8 came back altered.
+    let exact = |word: &String| typed.iter().find(|typed| typed.to_string_lossy() == *word).cloned();
+    let mut srun = Command::new(env::current_exe().unwrap_or_else(|_| "srun".into()));
+    srun.arg0(&typed[0]).args(line.iter().skip(1).map(|word| exact(word).unwrap_or_else(|| word.into())));
+    srun.env_clear().envs(original_environment().iter().cloned()).env(RELAUNCHED_VARIABLE, "1").exec()
+}

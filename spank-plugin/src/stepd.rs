@@ -1,0 +1,65 @@
+//! In slurmstepd, as root: starts the watcher and tells it of exits. Nothing that the watcher sends is read here.
+//!
+//! With `contain_spank`, `task_exit` runs in a clone that shares memory but loses new threads and descriptors, so all
+//! that lasts is made in `init_post_opt`.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use mpi_check_protocol::{Event, now};
+use slurm_spank::Count;
+
+use crate::guard::{Hook, Result};
+use crate::relay::Relay;
+use crate::site::Site;
+use crate::spawn::{self, Helper, User};
+
+const EXTERN_STEP: u32 = 0xffff_fffc;
+const INTERACTIVE_STEP: u32 = 0xffff_fffa;
+
+const TELL_DEADLINE: Duration = Duration::from_secs(1);
+/// srun hears of the last exit only after this, and then looks for the record.
+const RECORD_DEADLINE: Duration = Duration::from_secs(2);
+/// After this the watcher dies with slurmstepd.
+const LAST_DEADLINE: Duration = Duration::from_secs(5);
+
+pub static WATCHER: OnceLock<Helper> = OnceLock::new();
+pub static RELAY: OnceLock<Relay> = OnceLock::new();
+
+pub fn start_watcher(hook: &Hook) -> Result {
+    let spank = &hook.spank;
+    if matches!(spank.get(Count::Step)?, EXTERN_STEP | INTERACTIVE_STEP) {
+        return Ok(());
+    }
+    let Some(site) = Site::find(hook)? else { return Ok(()) };
+    let user = User { uid: spank.get(Count::Uid)?, gid: spank.get(Count::Gid)?, groups: spank.groups()? };
+    let helper = spawn::start(&site, "watch", Some(user))?;
+    let watcher = WATCHER.get_or_init(|| helper);
+    let relay = Relay::start(&watcher.channel, spank.get(Count::LocalTasks)?)?;
+    RELAY.get_or_init(|| relay);
+    Ok(())
+}
+
+pub fn report_exit(hook: &Hook) -> Result {
+    static EXITED: AtomicU32 = AtomicU32::new(0);
+    let (Some(watcher), Some(relay)) = (WATCHER.get(), RELAY.get()) else { return Ok(()) };
+    let (at, task) = (now(), hook.spank.get(Count::LocalTask)?);
+    relay.flush(task);
+    let exit = Event::Exit { task, wait_status: hook.spank.get(Count::WaitStatus)?.cast_signed(), at };
+    let lost = |error| format!("the watcher does not listen: {error}");
+    watcher.channel.tell(&exit, &[], TELL_DEADLINE).map_err(lost)?;
+    if EXITED.fetch_add(1, Ordering::Relaxed) + 1 == hook.spank.get(Count::LocalTasks)? {
+        // A slow store is no fault yet: the watcher has until the step's end.
+        let _ = watcher.channel.tell_and_wait(&Event::TasksEnded, RECORD_DEADLINE);
+    }
+    Ok(())
+}
+
+pub fn finish(_: &Hook) -> Result {
+    match WATCHER.get().map(|watcher| watcher.channel.tell_and_wait(&Event::StepEnded, LAST_DEADLINE)) {
+        Some(Err(error)) if error.kind() == std::io::ErrorKind::TimedOut => Err("the watcher did not finish".into()),
+        // Most watchers have left by now.
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,54 @@
+//! In each task, as the user, just before its program starts: asks the watcher, and applies its answer.
+
+use std::ffi::OsString;
+use std::time::Duration;
+use std::{env, process};
+
+use mpi_check_protocol::{Question, REFUSED, TaskStart};
+use slurm_spank::Count;
+
+use crate::guard::{Hook, Result};
+use crate::option;
+use crate::stepd::{RELAY, WATCHER};
+
+/// All tasks of a node wait at the same time, so this is also the longest delay of the step.
+const CHECK_DEADLINE: Duration = Duration::from_secs(5);
+
+pub fn prepare(hook: &Hook) -> Result {
+    let (Some(watcher), Some(relay)) = (WATCHER.get(), RELAY.get()) else { return Ok(()) };
+    let spank = &hook.spank;
+    let lossy = |text: OsString| text.to_string_lossy().into_owned();
+    let variable = |entry: String| entry.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let task = spank.get(Count::LocalTask)?;
+    let start = TaskStart {
+        task,
+        component_task: spank.get(Count::GlobalTask)?,
+        pid: process::id(),
+        job: spank.get(Count::Job)?,
+        step: spank.get(Count::Step)?,
+        local_tasks: spank.get(Count::LocalTasks)?,
+        tasks: spank.get(Count::Tasks)?,
+        nodes: spank.get(Count::Nodes)?,
+        command: spank.command()?.into_iter().map(lossy).collect(),
+        environment: spank.environment()?.into_iter().map(lossy).filter_map(variable).collect(),
+        directory: lossy(env::current_dir().unwrap_or_default().into()),
+        option: option::value(),
+        slurmstepd: lossy(env::current_exe().unwrap_or_default().into()),
+    };
+    let answer = watcher.channel.ask(&Question::Task(start), CHECK_DEADLINE);
+    let answer = answer.map_err(|error| format!("the watcher did not answer: {error}"))?;
+    if answer.refuse {
+        // SAFETY: this forked copy of slurmstepd must end without running slurmstepd's exit handlers.
+        unsafe { libc::_exit(REFUSED.into()) }
+    }
+    for (name, value) in &answer.variables {
+        match value {
+            Some(value) => spank.set_variable(name, value)?,
+            None => spank.unset_variable(name)?,
+        }
+    }
+    if answer.capture {
+        relay.interpose(task)?;
+    }
+    Ok(())
+}
