@@ -1,0 +1,258 @@
+//! One test's own Slurm cluster.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::{Background, PATIENCE, Ran, Shell, Value, folder, holds_within, must_run, product, repository};
+
+/// What a cluster starts with: two nodes, an empty config and the plugin as `optional`, unless told.
+#[must_use]
+pub struct Setup {
+    nodes: u32,
+    config: String,
+    slurm_conf: String,
+    /// The first word of the plugstack line. `None` leaves the line out.
+    listed_as: Option<&'static str>,
+    plugin_arguments: String,
+    fault_injection: bool,
+    sshd: bool,
+    may_drain: bool,
+}
+
+impl Setup {
+    pub fn nodes(self, nodes: u32) -> Setup {
+        Setup { nodes, ..self }
+    }
+
+    /// See [`Cluster::set_config`].
+    pub fn config(self, text: impl Into<String>) -> Setup {
+        Setup { config: text.into(), ..self }
+    }
+
+    /// Lines that replace the lab's own for the same keys. Partitions are added.
+    pub fn slurm_conf(self, lines: &str) -> Setup {
+        Setup { slurm_conf: format!("{}{lines}\n", self.slurm_conf), ..self }
+    }
+
+    pub fn required(self) -> Setup {
+        Setup { listed_as: Some("required"), ..self }
+    }
+
+    /// The command is installed, but Slurm does not load the plugin.
+    pub fn no_plugin(self) -> Setup {
+        Setup { listed_as: None, ..self }
+    }
+
+    /// More words for the plugstack line.
+    pub fn plugin_arguments(self, words: impl Into<String>) -> Setup {
+        Setup { plugin_arguments: words.into(), ..self }
+    }
+
+    /// Installs the plugin that was built with the `fault-injection` feature.
+    pub fn fault_injection(self) -> Setup {
+        Setup { fault_injection: true, ..self }
+    }
+
+    /// Lets alice and bob `ssh` to every host.
+    pub fn sshd(self) -> Setup {
+        Setup { sshd: true, ..self }
+    }
+
+    /// For a test that drains a node on purpose.
+    pub fn may_drain(self) -> Setup {
+        Setup { may_drain: true, ..self }
+    }
+
+    pub fn start(self) -> Cluster {
+        static STARTED: AtomicU32 = AtomicU32::new(0);
+        let product = product::prefix(self.fault_injection);
+        let number = STARTED.fetch_add(1, Ordering::Relaxed) + 1;
+        let lab = folder(&format!("{}-{number}", std::process::id()));
+        must_run(Command::new("cp").args(["-r", "--preserve=mode"]).arg(product).arg(format!("{lab}/install")));
+        write_file(&format!("{lab}/config.toml"), self.config.as_bytes());
+        if let Some(listed_as) = self.listed_as {
+            let line = format!("{listed_as} {lab}/{PLUGIN} config={lab}/config.toml {}\n", self.plugin_arguments);
+            write_file(&format!("{lab}/plugstack.conf"), line.as_bytes());
+        }
+        // The server removes the cluster when its input ends, and so also if this process is interrupted or killed.
+        let server = lab_script(&lab)
+            .args(["serve", &self.nodes.to_string()])
+            .env("LAB_SLURM_CONF", format!("FirstJobId={}\n{}", number * 10_000, self.slurm_conf))
+            .env("LAB_SSHD", if self.sshd { "yes" } else { "" })
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .expect("tests/lab/cluster runs");
+        let mut cluster = Cluster { lab, server, may_drain: self.may_drain };
+        let answer = BufReader::new(cluster.server.stdout.take().unwrap()).lines().next();
+        assert!(answer.is_some_and(|line| line.is_ok_and(|line| line == "up")), "the cluster did not start");
+        cluster
+    }
+}
+
+const PLUGIN: &str = "install/lib/slurm/spank_mpi_check.so";
+
+/// The hosts `login`, `n1`, `n2`, …, each with its own process IDs and `/tmp`; the users `alice`, `bob` and `root`;
+/// and a copy of the product that a test may tamper with. Dropping it fails the test if a node drained.
+pub struct Cluster {
+    lab: String,
+    server: Child,
+    may_drain: bool,
+}
+
+impl Cluster {
+    pub fn start() -> Cluster {
+        Cluster::with().start()
+    }
+
+    pub fn with() -> Setup {
+        Setup {
+            nodes: 2,
+            config: String::new(),
+            slurm_conf: String::new(),
+            listed_as: Some("optional"),
+            plugin_arguments: String::new(),
+            fault_injection: false,
+            sshd: false,
+            may_drain: false,
+        }
+    }
+
+    /// A bash line, for alice in her home on the login host unless told otherwise. `mpi-check` is on the `PATH`.
+    pub fn shell(&self, line: impl Into<String>) -> Shell<'_> {
+        Shell::new(self, line.into())
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: impl Into<String>) -> Ran {
+        self.shell(line).run()
+    }
+
+    /// Runs a line as root on a host. It must succeed.
+    #[track_caller]
+    pub fn admin(&self, host: &str, line: impl Into<String>) -> Ran {
+        let ran = self.shell(line).user("root").host(host).run();
+        ran.succeeds();
+        ran
+    }
+
+    pub fn spawn(&self, line: impl Into<String>) -> Background<'_> {
+        self.shell(line).spawn()
+    }
+
+    /// What a line prints, as JSON.
+    #[track_caller]
+    pub fn json(&self, line: impl Into<String>) -> Value {
+        self.run(line).json()
+    }
+
+    /// Repeats a line until it succeeds.
+    #[track_caller]
+    pub fn wait_until(&self, line: impl Into<String>) -> Ran {
+        let line = line.into();
+        let mut last = None;
+        holds_within(PATIENCE, || last.insert(self.run(&line)).status == 0);
+        let last = last.unwrap();
+        last.succeeds();
+        last
+    }
+
+    /// Waits until no job is queued, running or completing.
+    #[track_caller]
+    pub fn wait_until_idle(&self) {
+        self.wait_until("jobs=$(squeue -h) && echo \"$jobs\" && test -z \"$jobs\"");
+    }
+
+    /// The ID of the job that was submitted last.
+    #[track_caller]
+    pub fn last_job(&self) -> String {
+        self.run("squeue -h -t all -o %A | sort -n | tail -n 1 | grep .").succeeds().stdout.trim().to_owned()
+    }
+
+    /// A path in the folder that all hosts share, which is root's: `config.toml`, `plugstack.conf`, `log/n1.log`.
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.lab)
+    }
+
+    /// A path in alice's home. An absolute path stays as it is.
+    pub fn home(&self, name: &str) -> String {
+        Path::new(&self.path("home/alice")).join(name).display().to_string()
+    }
+
+    pub fn command_path(&self) -> String {
+        self.path("install/bin/mpi-check")
+    }
+
+    pub fn plugin_path(&self) -> String {
+        self.path(PLUGIN)
+    }
+
+    /// Replaces the config, which the plugin gets as `config=FILE` and commands as `MPI_CHECK_CONFIG`.
+    pub fn set_config(&self, text: impl AsRef<[u8]>) {
+        write_file(&self.path("config.toml"), text.as_ref());
+    }
+
+    /// Writes a file and the folders above it, and gives its path. A relative name is in alice's home and hers;
+    /// an absolute one is root's. A script with `#!` is made executable.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.home(name);
+        write_file(&path, content.as_ref());
+        if let Some(top) = name.split('/').next().filter(|top| !top.is_empty()) {
+            must_run(Command::new("chown").args(["-R", "--reference", &self.home(""), &self.home(top)]));
+        }
+        path
+    }
+
+    /// The text of a file, named as for [`Cluster::write`].
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        let bytes = fs::read(self.home(name)).unwrap_or_else(|error| panic!("cannot read {name}: {error}"));
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub(crate) fn script(&self) -> Command {
+        lab_script(&self.lab)
+    }
+
+    fn print_logs(&self) {
+        for log in fs::read_dir(self.path("log")).into_iter().flatten().flatten() {
+            let text = fs::read_to_string(log.path()).unwrap_or_default();
+            let notable = text.lines().filter(|line| ["error", "fatal", "mpi-check"].iter().any(|w| line.contains(w)));
+            notable.take(20).for_each(|line| eprintln!("{}: {line}", log.file_name().display()));
+        }
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let mut drained = String::new();
+        if std::thread::panicking() {
+            self.print_logs();
+        } else if !self.may_drain {
+            drained = self.admin("login", "sinfo -h -N -t drain -o '%N: %E'").stdout;
+        }
+        // Waiting closes the server's input.
+        let removed = self.server.wait().is_ok_and(|status| status.success());
+        assert!(drained.is_empty(), "a node drained:\n{drained}");
+        assert!(removed || std::thread::panicking(), "{} was not removed", self.lab);
+    }
+}
+
+fn lab_script(lab: &str) -> Command {
+    let mut script = Command::new(repository().join("tests/lab/cluster"));
+    script.env("LAB", lab);
+    script
+}
+
+fn write_file(path: &str, content: &[u8]) {
+    fs::create_dir_all(Path::new(path).parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+    let executable = content.starts_with(b"#!") || content.starts_with(b"\x7fELF");
+    fs::set_permissions(path, Permissions::from_mode(if executable { 0o755 } else { 0o644 })).unwrap();
+}

@@ -1,0 +1,35 @@
+//! The build of mpi-check that is under test.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use crate::{must_run, repository};
+
+/// An installed tree: the one that the environment names, or else a debug build of this checkout.
+pub fn prefix(fault_injection: bool) -> &'static Path {
+    static PLAIN: OnceLock<PathBuf> = OnceLock::new();
+    static FAULTY: OnceLock<PathBuf> = OnceLock::new();
+    let (prefix, variable, feature) = match fault_injection {
+        false => (&PLAIN, "TEST_PREFIX", ""),
+        true => (&FAULTY, "TEST_FAULT_INJECTION_PREFIX", "fault-injection"),
+    };
+    prefix.get_or_init(|| env::var_os(variable).map_or_else(|| build(feature), PathBuf::from))
+}
+
+fn build(feature: &str) -> PathBuf {
+    // Cargo leaves both builds of the plugin at one path.
+    static BUILDING: Mutex<()> = Mutex::new(());
+    let _alone = BUILDING.lock().unwrap_or_else(PoisonError::into_inner);
+    let prefix = repository().join(format!("target/e2e/debug{feature}"));
+    let mut install = Command::new(repository().join("packaging/install"));
+    if !repository().join("spank-plugin/Cargo.toml").exists() {
+        install.arg("--command-only");
+    }
+    if !feature.is_empty() {
+        install.args(["--features", feature]);
+    }
+    must_run(install.arg("--debug").arg(&prefix));
+    prefix
+}
