@@ -10,6 +10,7 @@ mod knowledge;
 pub mod launch;
 pub mod logs;
 pub mod rankset;
+pub mod stacks;
 pub mod text;
 
 /// A process's environment variables. Bytes that are not UTF-8 are replaced.

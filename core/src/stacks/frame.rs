@@ -1,0 +1,110 @@
+//! One call on a stack. Stacks list the innermost call first.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::knowledge::KNOWN;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame {
+    /// Demangled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    /// The path of the program or library.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+    /// The address as `addr2line -e MODULE` takes it.
+    pub offset: u64,
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl Frame {
+    /// `libmpi` for `/usr/lib/libmpi.so.40`.
+    pub(super) fn library(&self) -> Option<&str> {
+        file_name(self.module.as_deref()?).split(".so").next()
+    }
+
+    pub(super) fn is_system(&self) -> bool {
+        KNOWN.system_libraries.has(self.library()) || KNOWN.system_functions.has(self.function.as_deref())
+    }
+
+    pub(super) fn is_mpi(&self) -> bool {
+        KNOWN.mpi_libraries.has(self.library()) || KNOWN.waiting_calls.has(self.mpi_name().as_deref())
+    }
+
+    /// `recv` for `PMPI_Recv`, `MPI_Recv_c`, Fortran's `mpi_recv_f08_` and Open MPI's `ompi_recv_f`.
+    pub(super) fn mpi_name(&self) -> Option<String> {
+        let function = self.function.as_deref()?.trim_end_matches('_').to_ascii_lowercase();
+        let name = ["mpi_", "pmpi_", "pmpir_"].iter().find_map(|prefix| function.strip_prefix(prefix));
+        let name = name.or_else(|| function.strip_prefix("ompi_")?.strip_suffix("_f"))?;
+        let bindings = ["_f08ts", "_f08", "_fts", "_f", "_c"];
+        Some(bindings.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name).to_owned())
+    }
+}
+
+/// `fail (faults.c:13)`, or as much of that as is known: `fail (solver+0x11a4)`, `solver+0x11a4`.
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let location = match (&self.file, self.line, &self.module) {
+            (Some(file), Some(line), _) => format!("{}:{line}", file_name(file)),
+            (_, _, Some(module)) if self.function.is_some() => file_name(module).to_owned(),
+            (_, _, Some(module)) => format!("{}+{:#x}", file_name(module), self.offset),
+            _ => format!("{:#x}", self.offset),
+        };
+        match &self.function {
+            Some(function) => write!(f, "{function} ({location})"),
+            None => f.write_str(&location),
+        }
+    }
+}
+
+/// The frames that are the program's own, or its libraries': not the C library's, a runtime's or MPI's.
+pub fn own_frames(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
+    let outside_mpi = super::mpi_entry(frames).map_or(0, |entry| entry + 1);
+    frames[outside_mpi..].iter().filter(|frame| !frame.is_system() && !frame.is_mpi())
+}
+
+/// "at write_through (faults.c:10), called from fail (faults.c:13)", or "in MPI_Recv, called from main (ring.c:9)".
+pub fn place(frames: &[Frame]) -> Option<String> {
+    let mut own = own_frames(frames).filter(|frame| frame.function.is_some() || frame.module.is_some());
+    let innermost = match super::mpi_entry(frames) {
+        Some(_) => format!("in {}", super::activity::mpi_call(frames).as_deref().unwrap_or("MPI")),
+        None => format!("at {}", own.next()?),
+    };
+    Some(own.next().map_or(innermost.clone(), |caller| format!("{innermost}, called from {caller}")))
+}
+
+/// Frames from text like `poll@libc.so.6 ?@libmpi.so.40 main@app`.
+#[cfg(test)]
+pub(super) fn frames(text: &str) -> Vec<Frame> {
+    let frame = |word: &str| {
+        let (function, module) = word.split_once('@').unwrap();
+        let function = Some(function.to_owned()).filter(|name| name != "?");
+        Frame { function, module: Some(format!("/lib/{module}")), offset: 0x10, ..Frame::default() }
+    };
+    text.split_whitespace().map(frame).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_names_the_users_own_code() {
+        let mut crash = frames("raise@libc.so.6 abort@libc.so.6 check@app ?@app _start@app");
+        (crash[2].file, crash[2].line) = (Some("/src/mesh.c".into()), Some(10));
+        assert_eq!(place(&crash).unwrap(), "at check (mesh.c:10), called from app+0x10");
+        let inside = frames("memcpy@libc.so.6 ?@libmpi.so.40 PMPI_Send@libmpi.so.40 main@app");
+        assert_eq!(place(&inside).unwrap(), "in MPI_Send, called from main (app)");
+        assert_eq!(place(&frames("raise@libc.so.6")), None);
+    }
+}

@@ -1,0 +1,12 @@
+//! Where ranks are: their call stacks, grouped, and what those say about a job that may be stuck or has crashed.
+
+mod activity;
+mod assess;
+mod frame;
+mod knowledge;
+mod snapshot;
+
+pub use activity::{Activity, Thread, activity, mpi_entry};
+pub use assess::{Assessment, assess, stuck};
+pub use frame::{Frame, own_frames, place};
+pub use snapshot::{RankStack, Snapshot, StackGroup, Unreadable};
