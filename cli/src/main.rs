@@ -1,7 +1,9 @@
 //! The `mpi-check` command.
 
 mod commands;
+mod preflight;
 mod render;
+mod slurm;
 
 use std::process::ExitCode;
 

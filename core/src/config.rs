@@ -8,6 +8,7 @@ use mpi_check_protocol::Mode;
 use serde::{Deserialize, Deserializer};
 use toml::de::{DeTable, DeValue};
 
+use crate::inspect::LibraryFacts;
 use crate::launch::rules::{Condition, Names, Rule};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -27,6 +28,8 @@ pub struct Config {
     /// A folder of the site's own knowledge files, in `families/`, `signatures/` and `causes/`.
     pub knowledge: Option<PathBuf>,
     pub env: Vec<Rule>,
+    /// What the site knows of its MPI builds, in place of what inspection finds.
+    pub library: Vec<LibraryFacts>,
     /// Keys that this release does not know. They are ignored, so that an older command can read a newer config.
     #[serde(skip)]
     pub unknown_keys: Vec<ConfigError>,
@@ -44,6 +47,7 @@ impl Default for Config {
             keep: Some(Duration::from_secs(30 * 24 * 3600)),
             knowledge: None,
             env: Vec::new(),
+            library: Vec::new(),
             unknown_keys: Vec::new(),
         }
     }

@@ -1,5 +1,8 @@
 //! The command line: one file per command.
 
+mod check;
+mod inspect;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -24,7 +27,12 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Which MPI a program uses, and how to launch it here
+    Inspect(inspect::Arguments),
+    /// Would this srun or mpirun line work? Runs nothing
+    Check(check::Arguments),
+}
 
 /// What every command is given besides its own arguments.
 pub struct Context {
@@ -37,7 +45,10 @@ impl Cli {
         let named = std::env::var_os("MPI_CHECK_CONFIG").map(PathBuf::from);
         let config = Config::load(named.as_deref())?;
         render::say(&config.unknown_keys.iter().map(ToString::to_string).collect::<Vec<_>>());
-        let _context = Context { json: self.json, config };
-        match self.command {}
+        let context = Context { json: self.json, config };
+        match self.command {
+            Command::Inspect(arguments) => inspect::run(arguments, &context),
+            Command::Check(arguments) => check::run(arguments, &context),
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Draws answers for a terminal, for a job's output, or as JSON.
 
+pub mod problem;
+pub mod program;
 pub mod verdict;
 
 use std::io::{self, Write};
@@ -22,6 +24,12 @@ pub fn json(answer: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut out, &Versioned { schema: SCHEMA, answer })?;
     writeln!(out)?;
     out.flush()
+}
+
+/// Prints an answer's lines on standard output.
+pub fn print(lines: &[String]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
 }
 
 /// Our lines as they appear among a job's own.

@@ -1,91 +1,114 @@
 //! Which MPI a program uses, read from its files without running it.
 
-use std::path::{Path, PathBuf};
+pub mod command;
+mod elf;
+mod family;
+mod host;
+mod launcher;
+mod linkage;
+mod loader;
+mod observe;
+mod predict;
+mod probe;
+mod program;
+mod stack;
 
-use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use family::Families;
+pub use family::LibraryFacts;
+pub use launcher::read_line;
+pub use linkage::{Abi, is_mpi_symbol};
+pub use loader::file_name;
+use loader::{Closure, File, Files};
+pub use observe::may_be_mpi;
+pub use predict::{script_interpreter, why_no_program};
+pub use program::{Bindings, Cure, Fault, Fit, Kind, Launches, Library, MpiStack, Program, unversioned};
 
 use crate::Environment;
-use crate::config::Config;
-
-/// Facts about one program on one host. Records store this, so it holds no judgement.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Program {
-    /// As the user spelled it, behind any wrappers such as `env` and `taskset`.
-    pub name: String,
-    /// `None` if it was not found.
-    pub path: Option<String>,
-    pub kind: Kind,
-    pub build_id: Option<String>,
-    pub mpi: Option<MpiStack>,
-    /// Whether it is known to start MPI, and not merely to link it.
-    pub starts_mpi: bool,
-    pub libraries: Vec<Library>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    /// A compiled program: its files tell what it will load.
-    Compiled,
-    /// `mpirun` or `mpiexec`.
-    Launcher,
-    /// The helper that a launcher starts on each node, such as `orted` or `hydra_pmi_proxy`.
-    Daemon,
-    /// A script, an interpreter or a container runtime: only the running process tells.
-    #[default]
-    #[serde(other)]
-    Opaque,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct MpiStack {
-    pub family: String,
-    pub version: Option<String>,
-    pub library: String,
-    pub build_id: Option<String>,
-    /// The values of `srun --mpi` that work.
-    pub pmi: Vec<String>,
-}
-
-impl MpiStack {
-    /// "MPICH 4.0.2".
-    pub fn title(&self) -> String {
-        format!("{} {}", self.family, self.version.as_deref().unwrap_or_default())
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Library {
-    pub path: String,
-    pub build_id: Option<String>,
-}
+use crate::config::{Config, ConfigError};
 
 /// Inspects programs, and remembers the files that it has read.
 pub struct Inspector<'a> {
-    _config: &'a Config,
+    config: &'a Config,
+    files: Files,
+    /// Read when the first MPI turns up, so that other steps do not pay for it.
+    families: OnceLock<Families>,
 }
 
 impl<'a> Inspector<'a> {
     pub fn new(config: &'a Config) -> Inspector<'a> {
-        Inspector { _config: config }
+        Inspector { config, files: Files::default(), families: OnceLock::new() }
     }
 
-    /// What `command` would load on this host. What is missing or unreadable is a fact of the result.
-    pub fn predict(&mut self, _command: &[String], _environment: &Environment, _directory: &Path) -> Program {
-        Program::default()
+    /// What is wrong with the site's family files. Inspection goes on without those files.
+    pub fn knowledge_errors(&self) -> &[ConfigError] {
+        &self.families().errors
     }
 
-    /// What a running process has loaded. `mapped` are the paths in its memory map, shared-memory files included,
-    /// as it sees them from `root`, which differs from `/` in a container.
-    pub fn observe(&mut self, _root: &Path, _executable: &Path, _mapped: &[PathBuf], _: &Environment) -> Program {
-        Program::default()
+    fn families(&self) -> &Families {
+        self.families.get_or_init(|| Families::load(self.config))
+    }
+
+    fn scene<'s>(&'s self, root: &'s Path, environment: &'s Environment, directory: &'s Path) -> Scene<'s> {
+        Scene { inspector: self, config: self.config, files: &self.files, root, environment, directory }
     }
 }
 
-/// Whether a mapped file may be an MPI library, by its name alone. Cheap enough to ask of every mapping.
-pub fn may_be_mpi(_path: &Path) -> bool {
-    false
+/// The surroundings of one process.
+struct Scene<'a> {
+    inspector: &'a Inspector<'a>,
+    config: &'a Config,
+    files: &'a Files,
+    root: &'a Path,
+    environment: &'a Environment,
+    directory: &'a Path,
+}
+
+impl Scene<'_> {
+    fn families(&self) -> &Families {
+        self.inspector.families()
+    }
+
+    /// The path by which we reach what the process calls `path`.
+    fn reach(&self, path: &Path) -> PathBuf {
+        self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    fn open(&self, path: impl AsRef<Path>) -> Option<File> {
+        let mut file = self.files.open(&self.reach(path.as_ref())).ok()?;
+        if let Ok(inside) = Path::new(&file.real_path).strip_prefix(self.root) {
+            file.real_path = Path::new("/").join(inside).to_string_lossy().into_owned();
+        }
+        Some(file)
+    }
+
+    fn closure_of(&self, file: File) -> Closure {
+        Closure::predict(self.files, file, self.environment, self.directory)
+    }
+
+    /// Fills in what prediction and observation have in common. `by_name` is the kind that its name suggests.
+    fn describe(&self, closure: &Closure, by_name: Option<Kind>, program: &mut Program) {
+        program.build_id = closure.program().object.build_id.clone();
+        let library = |file: &File| Library { path: file.real_path.clone(), build_id: file.object.build_id.clone() };
+        program.libraries = closure.files().skip(1).map(library).collect();
+        if let Some(kind) = by_name {
+            program.kind = kind;
+            return self.describe_launcher(closure, program);
+        }
+        let mut stacks = linkage::mpi_libraries(closure).into_iter().map(|library| {
+            let identity = self.identify(library, closure);
+            let launcher = identity.launcher_kind.and_then(|kind| self.launcher_beside(library, &kind));
+            let preloaded = closure.members.iter().any(|member| member.preloaded && member.file.is(library));
+            MpiStack { launcher, preloaded, ..identity.stack }
+        });
+        program.mpi = stacks.next();
+        program.other_mpis = stacks.collect();
+        if program.mpi.is_some() {
+            program.kind = Kind::Compiled;
+            program.locked_memory = host::locked_memory(self.environment);
+            linkage::examine(closure, program);
+        }
+    }
 }

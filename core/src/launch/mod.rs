@@ -1,12 +1,22 @@
 //! Whether programs fit the way they are launched, and what would repair it.
 
+mod judge;
+pub mod multi_prog;
+mod prepare;
+mod repair;
 pub mod rules;
+pub mod srun;
+mod variables;
 
 use serde::{Deserialize, Serialize};
 
+pub use judge::{code, judge};
+pub use prepare::{Prepared, depends_on_partition, prepare};
+pub use repair::{Repair, repair};
+pub use variables::is_relevant;
+
 use crate::Environment;
-use crate::diagnose::Observation;
-use crate::inspect::Program;
+use crate::inspect::{Fit, Kind, MpiStack, Program};
 use crate::rankset::RankSet;
 
 /// Facts about how a step is started. Records store this, so it holds no judgement.
@@ -15,6 +25,8 @@ use crate::rankset::RankSet;
 pub struct Launch {
     /// The whole line, from `srun` or `mpirun` on.
     pub line: Vec<String>,
+    /// Where `srun` itself found its first command, if the plugin told.
+    pub command_index: Option<usize>,
     /// The effective `srun --mpi` type, as Slurm names it: `none`, `pmi2`, `pmix_v4`. `None` under `mpirun`.
     pub pmi: Option<String>,
     /// Whether the user chose that type, and not the site's `MpiDefault`.
@@ -25,9 +37,38 @@ pub struct Launch {
     pub launcher: Option<Program>,
     /// The exact number of tasks, once it is known.
     pub tasks: Option<u32>,
+    /// The fewest tasks that the line can mean.
+    pub least_tasks: u32,
     pub nodes: Option<u32>,
+    /// Whether tasks may run different programs, as with `--multi-prog` or `a : b`.
+    pub several_programs: bool,
     /// The nodes of the allocation that the launch runs in, as Slurm writes them.
     pub allocation: Option<String>,
+}
+
+impl Launch {
+    /// Whether enough is known of a program to say that it suits this launch, if no problem was found.
+    pub fn is_judged(&self, program: &Program) -> bool {
+        let is_known = |mpi: &MpiStack| self.starter().is_some_and(|starter| mpi.fit(starter) != Fit::Unknown);
+        program.kind == Kind::Compiled && program.mpi.as_ref().is_none_or(|mpi| program.starts_mpi && is_known(mpi))
+    }
+
+    fn has_several_tasks(&self) -> bool {
+        self.tasks.unwrap_or(self.least_tasks) > 1
+    }
+
+    /// Whether the user said with `--mpi=none` that the tasks have nothing to do with each other.
+    fn is_farm(&self) -> bool {
+        self.pmi_chosen && self.pmi.as_deref() == Some("none")
+    }
+
+    /// The kind of launcher or the PMI that starts the ranks.
+    fn starter(&self) -> Option<&str> {
+        match &self.launcher {
+            Some(launcher) => launcher.launches.as_ref().map(|launches| launches.kind.as_str()),
+            None => self.pmi.as_deref(),
+        }
+    }
 }
 
 /// Where the facts about a program come from, which decides how far they can be trusted.
@@ -55,30 +96,4 @@ pub struct Placement<'a> {
     /// Both are empty before the step exists.
     pub ranks: RankSet,
     pub nodes: Vec<&'a str>,
-}
-
-/// Every problem of a launch, worst first. A pure function of facts, so `explain` can ask again later.
-pub fn judge(_launch: &Launch, _placements: &[Placement]) -> Vec<Observation> {
-    Vec::new()
-}
-
-/// What `fix` changes.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Repair {
-    /// The whole line to run instead, if it changes.
-    pub line: Option<Vec<String>>,
-    /// What the tasks need in their environment under the repaired line.
-    pub variables: Environment,
-    /// One line that says what changed and why.
-    pub summary: String,
-}
-
-/// `None` if nothing needs repair or no repair exists.
-pub fn repair(_launch: &Launch, _placements: &[Placement]) -> Option<Repair> {
-    None
-}
-
-/// Whether a variable bears on how MPI programs load and start, and holds no secret. Only these are recorded.
-pub fn is_relevant(_variable: &str) -> bool {
-    false
 }

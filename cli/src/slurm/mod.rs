@@ -1,0 +1,4 @@
+//! What we learn from Slurm's files and commands.
+
+pub mod conf;
+pub mod pmi;

@@ -1,0 +1,174 @@
+//! What the dynamic loader reads in a 64-bit little-endian ELF file. Sections are optional, as they are to the loader.
+
+mod notes;
+mod reader;
+mod symbols;
+mod versions;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock};
+
+use object::LittleEndian as LE;
+use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, SectionHeader64};
+
+pub use reader::Reader;
+use reader::span;
+pub use symbols::Import;
+
+/// More program headers, dynamic entries or symbol versions than a real file has.
+const MAX_ENTRIES: u64 = 4096;
+
+/// Why a file cannot be read as a program or library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unfit {
+    NotElf,
+    /// 32-bit or big-endian, for this machine.
+    OtherClass(u16),
+    /// An object file or a core dump.
+    NotLinked,
+    /// Cut off, or its tables point outside it.
+    Damaged,
+}
+
+/// The headers of a file. What costs more to read is read on demand and remembered.
+#[derive(Debug, Default)]
+pub struct Object {
+    pub machine: u16,
+    pub interpreter: Option<String>,
+    pub soname: Option<String>,
+    pub needed: Vec<String>,
+    pub rpath: Option<String>,
+    pub runpath: Option<String>,
+    pub skips_default_folders: bool,
+    pub build_id: Option<String>,
+    /// The x86-64 level that it demands, from 1 to 4.
+    pub cpu_level: Option<u8>,
+    pub versions_defined: Vec<String>,
+    /// Each library that it needs versioned symbols of, with the versions.
+    pub versions_needed: Vec<(String, Vec<String>)>,
+    /// It defines `PMPI_Init`, as only an MPI library does. A profiler or a serial stub stops at `MPI_Init`.
+    pub implements_mpi: bool,
+    /// The addresses of each loaded segment, and its offset in the file.
+    segments: Vec<(Range<u64>, u64)>,
+    tags: HashMap<u32, u64>,
+    imports: OnceLock<Vec<Import>>,
+    texts: Mutex<HashMap<String, Option<u64>>>,
+}
+
+impl Object {
+    pub fn read(file: &Reader) -> Result<Object, Unfit> {
+        if file.get::<[u8; 4]>(0) != Some(elf::ELFMAG) {
+            return Err(Unfit::NotElf);
+        }
+        let header: FileHeader64<LE> = file.get(0).ok_or(Unfit::Damaged)?;
+        let machine = header.e_machine.get(LE);
+        match (header.e_ident.class, header.e_ident.data) {
+            (elf::ELFCLASS64, elf::ELFDATA2LSB) => {}
+            (_, elf::ELFDATA2MSB) => return Err(Unfit::OtherClass(machine.swap_bytes())),
+            _ => return Err(Unfit::OtherClass(machine)),
+        }
+        if ![elf::ET_EXEC, elf::ET_DYN].contains(&header.e_type.get(LE)) {
+            return Err(Unfit::NotLinked);
+        }
+        let mut object = Object { machine, ..Object::default() };
+        object.read_segments(file, &header).ok_or(Unfit::Damaged)?;
+        object.implements_mpi = object.defines(file, "PMPI_Init");
+        Ok(object)
+    }
+
+    fn read_segments(&mut self, file: &Reader, header: &FileHeader64<LE>) -> Option<()> {
+        let mut dynamic = None;
+        for index in 0..u64::from(header.e_phnum.get(LE)).min(MAX_ENTRIES) {
+            let segment: ProgramHeader64<LE> = file.entry(header.e_phoff.get(LE), index)?;
+            let bytes = span(segment.p_offset.get(LE), segment.p_filesz.get(LE));
+            match segment.p_type.get(LE) {
+                elf::PT_LOAD if !bytes.is_empty() && bytes.end > file.metadata.len() => return None,
+                elf::PT_LOAD => {
+                    self.segments.push((span(segment.p_vaddr.get(LE), segment.p_filesz.get(LE)), bytes.start))
+                }
+                elf::PT_INTERP => self.interpreter = Some(file.string(bytes.start)?),
+                elf::PT_DYNAMIC if !bytes.is_empty() => dynamic = Some(bytes.start),
+                elf::PT_NOTE => self.read_notes(file, bytes, segment.p_align.get(LE)),
+                _ => {}
+            }
+        }
+        self.segments.first()?;
+        dynamic.map_or(Some(()), |offset| self.read_dynamic(file, offset))
+    }
+
+    fn read_dynamic(&mut self, file: &Reader, offset: u64) -> Option<()> {
+        let mut needed = Vec::new();
+        for index in 0..MAX_ENTRIES {
+            let entry: Dyn64<LE> = file.entry(offset, index)?;
+            match entry.d_tag.get(LE) as u32 {
+                elf::DT_NULL => break,
+                elf::DT_NEEDED => needed.push(entry.d_val.get(LE)),
+                tag => _ = self.tags.insert(tag, entry.d_val.get(LE)),
+            }
+        }
+        let file_name = |name| self.name(file, name).filter(|name| name.len() <= 4096);
+        self.needed = needed.into_iter().map(file_name).collect::<Option<_>>()?;
+        [self.soname, self.rpath, self.runpath] =
+            [elf::DT_SONAME, elf::DT_RPATH, elf::DT_RUNPATH].map(|tag| self.name(file, *self.tags.get(&tag)?));
+        self.skips_default_folders = self.has_flag(elf::DT_FLAGS_1, elf::DF_1_NODEFLIB);
+        self.versions_defined = self.read_versions_defined(file);
+        self.versions_needed = self.read_versions_needed(file);
+        Some(())
+    }
+
+    fn has_flag(&self, tag: u32, flag: u32) -> bool {
+        self.tags.get(&tag).is_some_and(|flags| flags & u64::from(flag) != 0)
+    }
+
+    fn offset_of(&self, address: u64) -> Option<u64> {
+        let (addresses, offset) = self.segments.iter().find(|(addresses, _)| addresses.contains(&address))?;
+        Some(offset + (address - addresses.start))
+    }
+
+    /// Where in the file the table is that a dynamic entry points at.
+    fn table(&self, tag: u32) -> Option<u64> {
+        self.offset_of(*self.tags.get(&tag)?)
+    }
+
+    fn name(&self, file: &Reader, offset: impl Into<u64>) -> Option<String> {
+        file.string(self.table(elf::DT_STRTAB)?.checked_add(offset.into())?)
+    }
+
+    /// Where a text first stands among the file's constants.
+    pub fn find_text(&self, file: &Reader, text: &str) -> Option<u64> {
+        let search = || {
+            let constants = sections(file).find(|(name, _)| name == ".rodata").map(|(_, section)| contents(&section));
+            file.find(constants.unwrap_or(0..u64::MAX), text.as_bytes())
+        };
+        *self.texts.lock().ok()?.entry(text.to_owned()).or_insert_with(search)
+    }
+}
+
+fn sections(file: &Reader) -> impl Iterator<Item = (String, SectionHeader64<LE>)> {
+    let header = file.get::<FileHeader64<LE>>(0);
+    let section = move |index: u16| file.entry::<SectionHeader64<LE>>(header?.e_shoff.get(LE), index.into());
+    let names = header.and_then(|header| section(header.e_shstrndx.get(LE)));
+    (0..header.map_or(0, |header| header.e_shnum.get(LE).min(MAX_ENTRIES as u16))).map_while(move |index| {
+        let section = section(index)?;
+        Some((file.string(names?.sh_offset.get(LE).checked_add(section.sh_name.get(LE).into())?)?, section))
+    })
+}
+
+fn contents(section: &SectionHeader64<LE>) -> Range<u64> {
+    span(section.sh_offset.get(LE), section.sh_size.get(LE))
+}
+
+/// A machine as `uname -m` calls it.
+pub fn architecture(machine: u16) -> String {
+    match machine {
+        elf::EM_X86_64 => "x86_64".into(),
+        elf::EM_386 => "i386".into(),
+        elf::EM_AARCH64 => "aarch64".into(),
+        elf::EM_ARM => "arm".into(),
+        elf::EM_PPC64 => "ppc64le".into(),
+        elf::EM_RISCV => "riscv64".into(),
+        elf::EM_S390 => "s390x".into(),
+        _ => format!("ELF machine {machine}"),
+    }
+}

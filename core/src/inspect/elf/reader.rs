@@ -1,0 +1,119 @@
+//! Bounded reads from a file that may be huge, cut off or hostile.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use object::pod::{self, Pod};
+use rustix::fs::{Mode, OFlags};
+
+const PAGE: u64 = 4096;
+const MAX_PAGES: usize = 128;
+const MAX_STRING: usize = 1 << 16;
+/// How much of a long table or section is in memory at once.
+const CHUNK: u64 = 1 << 16;
+/// No more than this is read of one table or section.
+const MAX_SCAN: u64 = 64 << 20;
+
+pub struct Reader {
+    file: File,
+    pub metadata: Metadata,
+    pages: RefCell<HashMap<u64, Vec<u8>>>,
+}
+
+impl Reader {
+    /// Opens a regular file. Anything else, such as a FIFO that would block, is `InvalidInput`.
+    pub fn open(path: &Path) -> io::Result<Reader> {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
+        }
+        Ok(Reader { file, metadata, pages: RefCell::default() })
+    }
+
+    /// The path without links. Asking the kernel costs one call, where `canonicalize` costs one for each folder.
+    pub fn real_path(&self) -> Option<PathBuf> {
+        std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).ok()
+    }
+
+    /// The bytes of a range that the file has. The caller bounds the length.
+    pub fn bytes(&self, range: Range<u64>) -> Vec<u8> {
+        let mut bytes = vec![0; range.end.min(self.metadata.len()).saturating_sub(range.start) as usize];
+        self.file.read_exact_at(&mut bytes, range.start).map_or(Vec::new(), |()| bytes)
+    }
+
+    /// Shows `take` the bytes from `offset` to the end of their page.
+    fn with_page<T>(&self, offset: u64, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let mut pages = self.pages.borrow_mut();
+        if pages.len() >= MAX_PAGES {
+            pages.clear();
+        }
+        let start = offset - offset % PAGE;
+        let page = pages.entry(start).or_insert_with(|| self.bytes(start..start.saturating_add(PAGE)));
+        page.get((offset - start) as usize..).filter(|rest| !rest.is_empty()).map(take)
+    }
+
+    pub fn get<T: Pod>(&self, offset: u64) -> Option<T> {
+        let parse = |bytes: &[u8]| pod::from_bytes::<T>(bytes).ok().map(|(value, _)| *value);
+        self.with_page(offset, parse)?.or_else(|| parse(&self.bytes(offset..offset + size_of::<T>() as u64)))
+    }
+
+    /// Entry `index` of the table at `table`.
+    pub fn entry<T: Pod>(&self, table: u64, index: u64) -> Option<T> {
+        self.get(table.checked_add(index.checked_mul(size_of::<T>() as u64)?)?)
+    }
+
+    /// The entries of a long table, read past the page cache.
+    pub fn table<T: Pod>(&self, range: Range<u64>) -> impl Iterator<Item = T> {
+        let step = CHUNK - CHUNK % size_of::<T>() as u64;
+        let Range { start, end } = self.bounded(range);
+        (start..end).step_by(step as usize).flat_map(move |start| {
+            let bytes = self.bytes(start..end.min(start + step));
+            pod::slice_from_bytes::<T>(&bytes, bytes.len() / size_of::<T>()).map_or(Vec::new(), |(all, _)| all.to_vec())
+        })
+    }
+
+    /// The C string at an offset.
+    pub fn string(&self, offset: u64) -> Option<String> {
+        let mut bytes = Vec::new();
+        while bytes.len() < MAX_STRING {
+            let ended = self.with_page(offset + bytes.len() as u64, |page| {
+                let end = memchr::memchr(0, page);
+                bytes.extend(&page[..end.unwrap_or(page.len())]);
+                end.is_some()
+            })?;
+            if ended {
+                return Some(String::from_utf8_lossy(&bytes).into_owned());
+            }
+        }
+        None
+    }
+
+    /// Where `needle` first stands in a range.
+    pub fn find(&self, range: Range<u64>, needle: &[u8]) -> Option<u64> {
+        let finder = memchr::memmem::Finder::new(needle);
+        let Range { start, end } = self.bounded(range);
+        let mut buffer = vec![0; CHUNK as usize + needle.len()];
+        (start..end).step_by(CHUNK as usize).find_map(|start| {
+            let length = buffer.len().min((end - start) as usize);
+            self.file.read_exact_at(&mut buffer[..length], start).ok()?;
+            finder.find(&buffer[..length]).map(|at| start + at as u64)
+        })
+    }
+
+    fn bounded(&self, range: Range<u64>) -> Range<u64> {
+        range.start..range.end.min(self.metadata.len()).min(range.start.saturating_add(MAX_SCAN))
+    }
+}
+
+/// The range of `size` bytes from `start`.
+pub fn span(start: u64, size: u64) -> Range<u64> {
+    start..start.saturating_add(size)
+}

@@ -1,0 +1,82 @@
+//! Opens ELF files, and reads the headers of each only once.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::inspect::elf::{Object, Reader, Unfit};
+
+/// An ELF file. It holds no descriptor, since a program may load more libraries than we may open.
+#[derive(Clone, Debug)]
+pub struct File {
+    pub object: Arc<Object>,
+    /// The path that opens it from here.
+    pub path: PathBuf,
+    /// Its path without links, as the program sees it.
+    pub real_path: String,
+    pub size: u64,
+    pub mode: u32,
+}
+
+pub enum Failure {
+    Io(io::Error),
+    Unfit(Unfit),
+}
+
+/// Device, inode and time of change.
+type Identity = (u64, u64, i64, i64);
+
+#[derive(Default)]
+pub struct Files {
+    known: Mutex<HashMap<Identity, Arc<Object>>>,
+}
+
+impl Files {
+    pub fn open(&self, path: &Path) -> Result<File, Failure> {
+        let reader = Reader::open(path).map_err(Failure::Io)?;
+        let metadata = &reader.metadata;
+        let key = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let object = match known.get(&key) {
+            Some(object) => object.clone(),
+            None => Arc::new(Object::read(&reader).map_err(Failure::Unfit)?),
+        };
+        known.insert(key, object.clone());
+        let real_path = reader.real_path().as_deref().unwrap_or(path).to_string_lossy().into_owned();
+        Ok(File { object, path: path.to_owned(), real_path, size: metadata.len(), mode: metadata.mode() })
+    }
+}
+
+impl File {
+    pub fn is(&self, other: &File) -> bool {
+        Arc::ptr_eq(&self.object, &other.object)
+    }
+
+    pub fn name(&self) -> &str {
+        file_name(&self.real_path)
+    }
+
+    /// Opens it again for a closer look. The answer is the default if it has gone.
+    pub fn read<'a, T: Default>(&'a self, look: impl FnOnce(&'a Object, &Reader) -> T) -> T {
+        Reader::open(&self.path).map(|reader| look(&self.object, &reader)).unwrap_or_default()
+    }
+
+    pub fn defines_any(&self, names: &[String]) -> bool {
+        self.read(|object, reader| names.iter().any(|name| object.defines(reader, name)))
+    }
+
+    pub fn imports_any(&self, names: &[String]) -> bool {
+        self.read(Object::imports).iter().any(|import| names.contains(&import.name))
+    }
+
+    pub fn holds_any(&self, texts: &[String]) -> bool {
+        self.read(|object, reader| texts.iter().any(|text| object.find_text(reader, text).is_some()))
+    }
+}
+
+/// The last part of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
