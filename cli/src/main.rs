@@ -4,6 +4,8 @@ mod commands;
 mod preflight;
 mod render;
 mod slurm;
+#[allow(dead_code, unused_imports)]
+mod unwind;
 
 use std::process::ExitCode;
 

@@ -24,9 +24,6 @@ fn build(feature: &str) -> PathBuf {
     let _alone = BUILDING.lock().unwrap_or_else(PoisonError::into_inner);
     let prefix = repository().join(format!("target/e2e/debug{feature}"));
     let mut install = Command::new(repository().join("packaging/install"));
-    if !repository().join("spank-plugin/Cargo.toml").exists() {
-        install.arg("--command-only");
-    }
     if !feature.is_empty() {
         install.args(["--features", feature]);
     }

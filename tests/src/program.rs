@@ -5,6 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::process::Command;
 
+use rustix::process::geteuid;
+
 use crate::{ABI, Stack, folder, must_run, repository};
 
 /// A C (`.c`), C++ (`.cpp`) or Fortran (`.f90`) program, built with debug information.
@@ -45,7 +47,13 @@ impl Program {
         words.extend(self.flags.split_whitespace().chain(libraries.iter().map(String::as_str)));
         let mut hasher = DefaultHasher::new();
         (&words, &self.source).hash(&mut hasher);
-        let programs = folder("programs");
+        // Unit tests also build programs, without root and for no cluster.
+        let programs = if geteuid().is_root() {
+            folder("programs")
+        } else {
+            format!("{}/target/e2e/programs", repository().display())
+        };
+        fs::create_dir_all(&programs).unwrap();
         let home = format!("{programs}/{}-{:x}", self.stack.map_or("plain", |stack| stack.name), hasher.finish());
         if !Path::new(&home).exists() {
             let scratch = tempfile::tempdir_in(&programs).unwrap();

@@ -2,6 +2,8 @@
 
 pub mod problem;
 pub mod program;
+#[allow(dead_code)]
+pub mod stacks;
 pub mod verdict;
 
 use std::io::{self, Write};

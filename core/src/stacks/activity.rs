@@ -34,7 +34,7 @@ pub fn mpi_entry(frames: &[Frame]) -> Option<usize> {
     let outermost = frames.iter().rposition(Frame::is_mpi)?;
     let is_program = |frame: &Frame| {
         let is_caller = |caller: &Frame| caller.module == frame.module && caller.module != frames[outermost].module;
-        frame.module.is_some() && frames[outermost..].iter().any(is_caller) && !frame.is_system() && !frame.is_mpi()
+        frame.module.is_some() && frames[outermost..].iter().any(is_caller) && frame.is_own()
     };
     let inside = &frames[..frames[..outermost].iter().position(is_program).unwrap_or(frames.len())];
     inside.iter().rposition(Frame::is_mpi).filter(|_| innermost < inside.len())

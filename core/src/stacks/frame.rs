@@ -30,11 +30,19 @@ fn file_name(path: &str) -> &str {
 impl Frame {
     /// `libmpi` for `/usr/lib/libmpi.so.40`.
     pub(super) fn library(&self) -> Option<&str> {
-        file_name(self.module.as_deref()?).split(".so").next()
+        // Intel Fortran cuts names short, as in `libpthread-2.31.s`.
+        Some(file_name(self.module.as_deref()?).split(".so").next()?.trim_end_matches(".s"))
     }
 
     pub(super) fn is_system(&self) -> bool {
-        KNOWN.system_libraries.has(self.library()) || KNOWN.system_functions.has(self.function.as_deref())
+        KNOWN.system_libraries.has(self.library())
+            || KNOWN.system_functions.has(self.function.as_deref())
+            || (self.module.is_none() && KNOWN.system_sources.has(self.file.as_deref()))
+    }
+
+    /// Whether it is the program's or one of its libraries': not the C library's, a runtime's or MPI's.
+    pub fn is_own(&self) -> bool {
+        !self.is_system() && !self.is_mpi()
     }
 
     pub(super) fn is_mpi(&self) -> bool {
@@ -58,7 +66,7 @@ impl fmt::Display for Frame {
             (Some(file), Some(line), _) => format!("{}:{line}", file_name(file)),
             (_, _, Some(module)) if self.function.is_some() => file_name(module).to_owned(),
             (_, _, Some(module)) => format!("{}+{:#x}", file_name(module), self.offset),
-            _ => format!("{:#x}", self.offset),
+            _ => return f.write_str(&self.function.clone().unwrap_or_else(|| format!("{:#x}", self.offset))),
         };
         match &self.function {
             Some(function) => write!(f, "{function} ({location})"),
@@ -67,10 +75,10 @@ impl fmt::Display for Frame {
     }
 }
 
-/// The frames that are the program's own, or its libraries': not the C library's, a runtime's or MPI's.
+/// The frames that are the program's own, from outside any MPI call.
 pub fn own_frames(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
     let outside_mpi = super::mpi_entry(frames).map_or(0, |entry| entry + 1);
-    frames[outside_mpi..].iter().filter(|frame| !frame.is_system() && !frame.is_mpi())
+    frames[outside_mpi..].iter().filter(|frame| frame.is_own())
 }
 
 /// "at write_through (faults.c:10), called from fail (faults.c:13)", or "in MPI_Recv, called from main (ring.c:9)".

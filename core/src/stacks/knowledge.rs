@@ -12,6 +12,8 @@ pub struct Knowledge {
     pub waiting_calls: Names,
     pub system_libraries: Names,
     pub system_functions: Names,
+    pub system_sources: Names,
+    pub signal_trampolines: Names,
     pub idle_libraries: Names,
     pub idle_functions: Names,
 }

@@ -1,0 +1,109 @@
+//! One program or library: its code and its unwinding tables. Addresses here are the file's own, before loading.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use framehop::{ExplicitModuleSectionInfo, Module};
+use memmap2::{Mmap, MmapMut};
+use object::read::elf::{ElfFile64, FileHeader};
+use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+
+use super::symbols::Symbols;
+use super::{arch, bytes_at};
+
+pub type Elf<'a> = ElfFile64<'a, Endianness>;
+
+pub struct Binary {
+    pub name: String,
+    pub bytes: Mmap,
+    /// Kept open, so that debug information can be read after the file was replaced.
+    pub file: Option<File>,
+    /// Each loaded segment's address, and its place in the file.
+    segments: Vec<(u64, Range<u64>)>,
+    symbols: OnceLock<Symbols>,
+}
+
+pub fn map(file: &File) -> std::io::Result<Mmap> {
+    // SAFETY: the mapping is only read, by parsers that check every bound. A file that is cut short meanwhile
+    // raises SIGBUS, as it does in the ranks that run it.
+    unsafe { Mmap::map(file) }
+}
+
+impl Binary {
+    pub fn open(file: File, name: &str) -> Option<Binary> {
+        Binary::new(map(&file).ok()?, Some(file), name)
+    }
+
+    /// For the kernel's vDSO, which has no file.
+    pub fn from_image(image: &[u8], name: &str) -> Option<Binary> {
+        let mut bytes = MmapMut::map_anon(image.len()).ok()?;
+        bytes.copy_from_slice(image);
+        Binary::new(bytes.make_read_only().ok()?, None, name)
+    }
+
+    fn new(bytes: Mmap, file: Option<File>, name: &str) -> Option<Binary> {
+        let elf = Elf::parse(&*bytes).ok().filter(|elf| elf.elf_header().e_machine(elf.endian()) == arch::MACHINE)?;
+        let placed = |(address, (start, size)): (u64, (u64, u64))| (address, start..start.saturating_add(size));
+        let segments = elf.segments().map(|segment| (segment.address(), segment.file_range())).map(placed).collect();
+        Some(Binary { name: name.to_owned(), bytes, file, segments, symbols: OnceLock::new() })
+    }
+
+    pub fn elf(&self) -> Option<Elf<'_>> {
+        Elf::parse(&*self.bytes).ok()
+    }
+
+    pub fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| Symbols::of(self))
+    }
+
+    /// In hexadecimal.
+    pub fn build_id(&self) -> Option<String> {
+        Some(self.elf()?.build_id().ok()??.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    /// The address of the file's first byte: zero, unless it is a program that loads at a fixed place.
+    pub fn base(&self) -> u64 {
+        self.segments.first().map_or(0, |(address, file)| address.wrapping_sub(file.start))
+    }
+
+    pub fn address_of(&self, file_offset: u64) -> Option<u64> {
+        let (address, file) = self.segments.iter().find(|(_, file)| file.contains(&file_offset))?;
+        address.checked_add(file_offset - file.start)
+    }
+
+    pub fn code<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let in_file = |(start, file): &(u64, Range<u64>)| {
+            file.start.checked_add(address.checked_sub(*start)?).filter(|offset| file.contains(offset))
+        };
+        bytes_at(&self.bytes, self.segments.iter().find_map(in_file)?)
+    }
+
+    /// The function of another library that the call before a return address asked for.
+    pub fn called_before(&self, return_address: u64) -> Option<&str> {
+        let slot = arch::called_slot(&|at| self.code(at), return_address)?;
+        let elf = self.elf()?;
+        let (_, relocation) = elf.dynamic_relocations()?.find(|(address, _)| *address == slot)?;
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()
+    }
+
+    /// The unwinding tables for code that is mapped at `mapped`, `bias` above its own addresses.
+    pub fn tables(&self, mapped: Range<u64>, bias: u64) -> Option<Module<&[u8]>> {
+        let elf = self.elf()?;
+        let data = |name| elf.section_by_name(name)?.data().ok();
+        let range = |name| elf.section_by_name(name).map(|s| s.address()..s.address().saturating_add(s.size()));
+        let sections = ExplicitModuleSectionInfo {
+            base_svma: self.base(),
+            text_svma: range(".text"),
+            got_svma: range(".got"),
+            eh_frame_svma: range(".eh_frame"),
+            eh_frame: data(".eh_frame"),
+            eh_frame_hdr_svma: range(".eh_frame_hdr"),
+            eh_frame_hdr: data(".eh_frame_hdr"),
+            debug_frame: data(".debug_frame"),
+            ..ExplicitModuleSectionInfo::default()
+        };
+        Some(Module::new(String::new(), mapped, bias.wrapping_add(self.base()), sections))
+    }
+}
