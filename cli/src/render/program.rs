@@ -9,6 +9,7 @@ pub fn headline(program: &Program) -> String {
         (Kind::Launcher, Some(mpi)) => format!("is the launcher of {}", mpi.title()),
         (Kind::Daemon, Some(mpi)) => format!("is a helper of the launcher of {}", mpi.title()),
         (Kind::Launcher | Kind::Daemon, None) => "is a launcher of an MPI that we do not know".into(),
+        (_, Some(mpi)) if is_mpi_itself(program) => format!("is the library of {}", mpi.title()),
         (_, Some(mpi)) if program.starts_mpi => format!("uses {}", mpi.title()),
         (_, Some(mpi)) => format!("links {}, but nothing in it calls MPI_Init", mpi.title()),
         _ if !program.faults.is_empty() => "cannot be loaded here, and shows no MPI so far".into(),
@@ -16,6 +17,11 @@ pub fn headline(program: &Program) -> String {
         (Kind::Opaque, None) => "links no MPI; whether it loads or starts one shows only when it runs".into(),
     };
     format!("{} {what}", program.name)
+}
+
+fn is_mpi_itself(program: &Program) -> bool {
+    !program.starts_mpi
+        && program.mpi.as_ref().is_some_and(|mpi| program.libraries.iter().all(|library| library.path != mpi.library))
 }
 
 pub fn lines(program: &Program) -> Vec<String> {
@@ -26,9 +32,9 @@ pub fn lines(program: &Program) -> Vec<String> {
     if let Some(abi) = &mpi.abi {
         row("ABI", Abi::named(Some(abi)).map_or(abi, |abi| &abi.title).clone());
     }
-    let command = |starter: &[&str]| {
-        shell_line(&starter.iter().copied().chain([program.name.as_str()]).map(String::from).collect::<Vec<_>>())
-    };
+    let name = if program.name.contains(".so") { "PROGRAM" } else { &program.name };
+    let command =
+        |starter: &[&str]| shell_line(&starter.iter().copied().chain([name]).map(String::from).collect::<Vec<_>>());
     for pmi in &mpi.pmi {
         row("launch", command(&["srun", &format!("--mpi={pmi}")]) + &caveat(mpi, pmi));
     }

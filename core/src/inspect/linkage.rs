@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::elf::{Import, Object};
 use super::loader::{Closure, File};
 use super::probe::starts_with_any;
-use super::{Bindings, Fault, MpiStack, Program};
+use super::{Bindings, Fault, Program};
 
 /// No MPI fits into a smaller program.
 const MIN_EMBEDDING_SIZE: u64 = 512 << 10;
@@ -24,6 +24,7 @@ pub struct Linkage {
     c_init: Vec<String>,
     fortran_init: Vec<String>,
     embedded: Vec<String>,
+    embedded_imports: Vec<String>,
     pub starting_modules: Vec<String>,
     abi: Vec<Abi>,
 }
@@ -53,13 +54,11 @@ impl Abi {
 pub fn mpi_libraries(closure: &Closure) -> Vec<&File> {
     let libraries: Vec<&File> = closure.files().filter(|file| file.object.implements_mpi).collect();
     let program = closure.program();
-    if libraries.is_empty() && program.size >= MIN_EMBEDDING_SIZE && program.holds_any(&LINKAGE.embedded) {
-        return vec![program];
-    }
-    // A library that needs another MPI library only passes calls on to it, as a profiler or a thin ABI layer does.
-    let is_layer =
-        |file: &File| !file.is(program) && closure.needs(file).any(|(_, needed)| needed.object.implements_mpi);
-    libraries.iter().copied().filter(|file| !is_layer(file)).collect()
+    let embeds_mpi = libraries.is_empty()
+        && program.size >= MIN_EMBEDDING_SIZE
+        && (program.object.needed.is_empty() || program.imports_any(&LINKAGE.embedded_imports))
+        && program.holds_any(&LINKAGE.embedded);
+    if embeds_mpi { vec![program] } else { libraries }
 }
 
 /// Whether a program without MPI is sure to stay without: it needs only the C library, and opens nothing.
@@ -108,18 +107,15 @@ fn abi_of(file: &File, closure: &Closure, program: &Program) -> Option<String> {
     if let Some(abi) = LINKAGE.abi.iter().find(by_symbol) {
         return Some(abi.name.clone());
     }
-    let by_name = |(name, needed): (&str, &File)| {
+    file.object.needed.iter().find_map(|name| {
         // A library that really has the name knows its ABI best: libmpi.so.12 was once Open MPI's.
+        let genuine = closure.named(name).filter(|needed| needed.object.soname.as_ref() == Some(name));
         let mut stacks = program.mpi.iter().chain(&program.other_mpis);
-        let is_genuine = needed.object.soname.as_deref() == Some(name);
-        let listed =
-            || LINKAGE.abi.iter().find(|abi| starts_with_any(name, &abi.libraries)).map(|abi| abi.name.clone());
-        match stacks.find(|stack: &&MpiStack| is_genuine && stack.library == needed.real_path) {
+        match stacks.find(|stack| genuine.is_some_and(|needed| needed.real_path == stack.library)) {
             Some(stack) => stack.abi.clone(),
-            None => listed(),
+            None => LINKAGE.abi.iter().find(|abi| starts_with_any(name, &abi.libraries)).map(|abi| abi.name.clone()),
         }
-    };
-    closure.needs(file).find_map(by_name)
+    })
 }
 
 /// All that the program lacks, and the MPI symbols that its libraries lack.

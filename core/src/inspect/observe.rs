@@ -37,8 +37,6 @@ impl Inspector<'_> {
             program.starts_mpi = has_started || (program.starts_mpi && !program.starts_indirectly);
             program.starts_indirectly = false;
         }
-        // It runs, so the loader found what it needed.
-        program.faults.clear();
         program
     }
 }

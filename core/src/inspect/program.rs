@@ -106,7 +106,7 @@ pub enum Fit {
     Works,
     /// They fail when the nodes have different numbers of ranks.
     Uneven,
-    /// They fail when they are on more than one node.
+    /// They can fail when they are on more than one node.
     OneNode,
     /// Each runs as rank 0 of 1.
     Alone,

@@ -19,6 +19,9 @@ pub use symbols::Import;
 /// More program headers, dynamic entries or symbol versions than a real file has.
 const MAX_ENTRIES: u64 = 4096;
 
+/// Only the last of a huge program's constants are searched. Libraries are linked last, so theirs are among them.
+const MAX_CONSTANTS: u64 = 16 << 20;
+
 /// Why a file cannot be read as a program or library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unfit {
@@ -139,7 +142,8 @@ impl Object {
     pub fn find_text(&self, file: &Reader, text: &str) -> Option<u64> {
         let search = || {
             let constants = sections(file).find(|(name, _)| name == ".rodata").map(|(_, section)| contents(&section));
-            file.find(constants.unwrap_or(0..u64::MAX), text.as_bytes())
+            let Range { start, end } = constants.unwrap_or(0..file.metadata.len());
+            file.find(start.max(end.saturating_sub(MAX_CONSTANTS))..end, text.as_bytes())
         };
         *self.texts.lock().ok()?.entry(text.to_owned()).or_insert_with(search)
     }
@@ -170,5 +174,50 @@ pub fn architecture(machine: u16) -> String {
         elf::EM_RISCV => "riscv64".into(),
         elf::EM_S390 => "s390x".into(),
         _ => format!("ELF machine {machine}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn open(bytes: &[u8]) -> Reader {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(bytes).unwrap();
+        Reader::open(file.path()).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn damage_anywhere_in_the_tables_is_survived(
+            changes in prop::collection::vec((0..512usize, 0..3u8, prop_oneof![any::<u64>(), 0..9000u64, Just(u64::MAX)]), 1..40),
+        ) {
+            let mut bytes = std::fs::read("/bin/true").unwrap();
+            let last = bytes.len() / 8 - 1;
+            for (word, part, value) in changes {
+                // The headers and symbols are at the start, and the dynamic entries and sections near the end.
+                let word = [word % 100 + 3, word, last - word][usize::from(part)];
+                bytes[word * 8..][..8].copy_from_slice(&value.to_le_bytes());
+            }
+            let file = open(&bytes);
+            if let Ok(object) = Object::read(&file) {
+                prop_assert!(!object.implements_mpi && object.imports(&file).iter().all(|import| import.name != "MPI_Init"));
+                prop_assert_eq!(object.constant(&file, "MPII_Version_string"), None);
+                prop_assert_eq!(object.find_text(&file, "MPICH"), None);
+            }
+        }
+
+        #[test]
+        fn a_file_cut_off_within_its_code_is_damaged(length in 4..8192usize) {
+            let bytes = std::fs::read("/bin/true").unwrap();
+            prop_assert_eq!(Object::read(&open(&bytes[..length])).unwrap_err(), Unfit::Damaged);
+        }
     }
 }

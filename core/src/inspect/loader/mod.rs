@@ -42,14 +42,10 @@ impl Closure {
         let is_loader = |name: &str| loader.clone().filter(|file| file.object.soname.as_deref() == Some(name));
         let system_preloads = std::fs::read_to_string("/etc/ld.so.preload").unwrap_or_default();
         let preloads = preloads(environment).chain(system_preloads.split_whitespace());
-        let mut closure = Closure::walk(program, preloads, |name, chain| {
+        let closure = Closure::walk(program, preloads, |name, chain| {
             is_loader(name).map_or_else(|| search.find(name, chain), Found::File)
         });
-        if !search.exhaustive {
-            closure.faults.clear();
-            closure.complete = false;
-        }
-        closure
+        if search.exhaustive { closure } else { closure.without_faults() }
     }
 
     /// Orders what a process has loaded. What nothing needs was opened while it ran, and comes last.
@@ -62,8 +58,12 @@ impl Closure {
         for file in loaded {
             closure.add(file, Some(0), false);
         }
-        closure.faults.clear();
-        closure
+        closure.without_faults()
+    }
+
+    /// For when the real loader may know better than we do.
+    fn without_faults(self) -> Closure {
+        Closure { faults: Vec::new(), complete: false, ..self }
     }
 
     fn walk<'a>(

@@ -19,7 +19,8 @@ pub fn check(launch: &Launch, launcher: &Program, placed: &Placement) -> Option<
     let is_sure = placed.is_sure() && mpi.tested;
     let code = if own.family == mpi.family { code::MIXED_INSTALLS } else { code::FOREIGN_LAUNCHER };
     let summary = format!("{}, but {} belongs to {}", uses(placed.program, mpi), launcher.name, own.title());
-    let is_one_node = launch.nodes == Some(1);
+    // Some pairs fail only in some layouts. Once they run, their own end tells.
+    let may_work = launch.nodes == Some(1) || placed.basis == Basis::Observed;
     let leak = leak(launch, launches, placed, mpi);
     let problem = match mpi.fit(&launches.kind) {
         Fit::Stops => Problem::loud(code, is_sure, summary).detail("It cannot get through MPI_Init"),
@@ -29,12 +30,15 @@ pub fn check(launch: &Launch, launcher: &Program, placed: &Placement) -> Option<
             .detail("The ranks cannot find each other, so they stop or each run alone"),
         Fit::Alone => Problem::silent(code, is_sure, summary).detail(each_alone(ranks, "rank", placed.basis)),
         Fit::OneNode => {
-            Problem::loud(code, is_sure && !is_one_node, summary).detail("That pair hangs on more than one node")
+            // It has been seen to work from a batch script, where the launcher runs on one of the nodes.
+            let may_work = may_work || placed.variable("SLURMD_NODENAME").is_some();
+            Problem::loud(code, is_sure && !may_work, summary)
+                .detail("That pair can hang or stop on more than one node")
         }
         Fit::Uneven => {
-            let is_even =
-                is_one_node || placed.variable("SLURM_TASKS_PER_NODE").is_some_and(|counts| !counts.contains(','));
-            Problem::loud(code, is_sure && !is_even, summary)
+            let may_work =
+                may_work || placed.variable("SLURM_TASKS_PER_NODE").is_some_and(|counts| !counts.contains(','));
+            Problem::loud(code, is_sure && !may_work, summary)
                 .detail("That pair crashes when the nodes get different numbers of ranks")
         }
         _ if leak.is_some() => return leak,
