@@ -28,7 +28,7 @@ pub fn check(launch: &Launch, launcher: &Program, placed: &Placement) -> Option<
         // Open MPI 4 stops inside a Slurm step, and runs alone elsewhere.
         Fit::Alone if mpi.fit("none") == Fit::Stops => Problem::silent(code, is_sure, summary)
             .detail("The ranks cannot find each other, so they stop or each run alone"),
-        Fit::Alone => Problem::silent(code, is_sure, summary).detail(each_alone(ranks, "rank", placed.basis)),
+        Fit::Alone => Problem::silent(code, is_sure, summary).detail(each_alone(ranks, "rank", placed)),
         Fit::OneNode => {
             // It has been seen to work from a batch script, where the launcher runs on one of the nodes.
             let may_work = may_work || placed.variable("SLURMD_NODENAME").is_some();

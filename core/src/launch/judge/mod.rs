@@ -6,6 +6,8 @@ mod files;
 mod launcher;
 mod nested;
 mod pmi;
+#[cfg(test)]
+mod tests;
 mod world;
 
 use std::cmp::Reverse;
@@ -163,7 +165,7 @@ fn uses(program: &Program, mpi: &MpiStack) -> String {
 }
 
 /// What becomes of ranks that cannot join one world.
-fn each_alone(tasks: Option<u32>, noun: &str, basis: Basis) -> String {
+fn each_alone(tasks: Option<u32>, noun: &str, placed: &Placement) -> String {
     let each = tasks.map_or(format!("Each {noun}"), |tasks| format!("Each of the {tasks} {noun}s"));
-    format!("{each} {} alone as rank 0 of 1", if basis == Basis::Submission { "would run" } else { "runs" })
+    format!("{each} {} alone as rank 0 of 1", if placed.ranks.is_empty() { "would run" } else { "runs" })
 }

@@ -26,7 +26,7 @@ pub fn check(launch: &Launch, placed: &Placement, all: &[Placement]) -> Option<P
         Fit::Stops => Problem::loud(code::PMI_UNSUPPORTED, is_sure, summary).detail("It cannot get through MPI_Init"),
         Fit::Alone if launch.has_several_tasks() && !launch.is_farm() && all_start_mpi(launch, placed, all) => {
             let tasks = launch.tasks.or(Some(launch.least_tasks));
-            Problem::silent(code::RANKS_ALONE, is_sure, summary).detail(each_alone(tasks, "task", placed.basis))
+            Problem::silent(code::RANKS_ALONE, is_sure, summary).detail(each_alone(tasks, "task", placed))
         }
         Fit::Uneven if launch.has_several_tasks() => return uneven(pmi, placed, mpi),
         _ => return None,
@@ -36,14 +36,13 @@ pub fn check(launch: &Launch, placed: &Placement, all: &[Placement]) -> Option<P
 
 /// A step in which only some tasks run an MPI program is a farm, and joining them would make it hang.
 fn all_start_mpi(launch: &Launch, placed: &Placement, all: &[Placement]) -> bool {
-    let is_observed = placed.basis == Basis::Observed;
-    let mut alike = all.iter().filter(|other| (other.basis == Basis::Observed) == is_observed);
-    if is_observed || (launch.several_programs && !placed.ranks.is_empty()) {
-        let starting = RankSet::union(alike.filter(|other| other.started().is_some()).map(|other| &other.ranks));
+    // Only the line shows all programs at once. A node or a running process shows those of some ranks.
+    let is_whole_line = !launch.line.is_empty() && placed.ranks.is_empty();
+    if placed.basis == Basis::Observed || (launch.several_programs && !is_whole_line) {
+        let starting = RankSet::union(all.iter().filter(|other| other.started().is_some()).map(|other| &other.ranks));
         return launch.tasks.is_some_and(|tasks| starting.len() >= tasks.into());
     }
-    // A node that lacks the library says nothing about what the program is.
-    alike.all(|other| other.started().is_some() || (!launch.several_programs && !other.program.faults.is_empty()))
+    !launch.several_programs || all.iter().all(|other| other.started().is_some())
 }
 
 fn uneven(pmi: &str, placed: &Placement, mpi: &MpiStack) -> Option<Problem> {

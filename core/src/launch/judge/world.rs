@@ -9,18 +9,13 @@ use crate::launch::rules::leading_version;
 use crate::launch::{Basis, Launch, Placement};
 
 pub fn check(launch: &Launch, placements: &[Placement]) -> Option<Problem> {
-    // What was seen of every rank's MPI is better than what was predicted, and the two must not be compared.
-    let starters = |observed: bool| -> Vec<(&Placement, &MpiStack)> {
-        let alike = placements.iter().filter(|placed| (placed.basis == Basis::Observed) == observed);
-        alike.filter_map(|placed| Some((placed, placed.started()?))).collect()
-    };
-    if launch.is_farm() {
-        return None;
-    }
-    let predicted = starters(false);
-    differences(launch, &starters(true))
-        .or_else(|| differences(launch, &predicted))
-        .or_else(|| without_mpi(launch, &predicted, placements))
+    // An unsure prediction for one node says nothing against what was seen on another.
+    let is_any_seen = placements.iter().any(|placed| placed.basis == Basis::Observed);
+    let trusted =
+        placements.iter().filter(|placed| !launch.is_farm() && (placed.basis != Basis::NodeUnsure || !is_any_seen));
+    let starters: Vec<(&Placement, &MpiStack)> =
+        trusted.filter_map(|placed| Some((placed, placed.started()?))).collect();
+    differences(launch, &starters).or_else(|| without_mpi(launch, &starters, placements))
 }
 
 fn differences(launch: &Launch, starters: &[(&Placement, &MpiStack)]) -> Option<Problem> {
