@@ -69,7 +69,8 @@ mount_cgroups() {
 hand_down_controllers() {
     local folder controller
     for folder in "$@"; do
-        for controller in cpuset cpu memory; do
+        # Slurm 22.05 overlooks the last controller in the list, so pids must be there to follow memory.
+        for controller in cpuset cpu memory pids; do
             ! grep -qw $controller "$folder/cgroup.controllers" || echo +$controller >"$folder/cgroup.subtree_control"
         done
     done
