@@ -2,6 +2,7 @@
 
 mod check;
 mod inspect;
+pub mod explain;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,6 +33,7 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Would this srun or mpirun line work? Runs nothing
     Check(check::Arguments),
+    Explain(explain::Arguments),
 }
 
 /// What every command is given besides its own arguments.
@@ -49,6 +51,7 @@ impl Cli {
         match self.command {
             Command::Inspect(arguments) => inspect::run(arguments, &context),
             Command::Check(arguments) => check::run(arguments, &context),
+            Command::Explain(arguments) => explain::run(arguments, &context),
         }
     }
 }

@@ -4,6 +4,8 @@ pub mod problem;
 pub mod program;
 #[allow(dead_code)]
 pub mod stacks;
+pub mod cause;
+pub mod progress;
 pub mod verdict;
 
 use std::io::{self, Write};

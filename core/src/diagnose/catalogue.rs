@@ -12,6 +12,7 @@ use toml::{Spanned, Table};
 use super::{Class, Fix};
 use crate::config::{Config, ConfigError};
 use crate::knowledge;
+use crate::text::shell_line;
 
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/causes.rs"));
 
@@ -40,6 +41,34 @@ impl Cause {
     pub fn default_fix(&self) -> Fix {
         Fix { text: self.fix.clone(), command: self.command.clone() }
     }
+
+    /// The sentence under a page's title.
+    pub fn placement(&self) -> String {
+        let place = self.owner.place().map(|place| format!(" The problem is in {place}."));
+        format!("Class: {}.{}", self.class, place.unwrap_or_default())
+    }
+
+    /// The rest of its page, for the terminal and for the manual alike.
+    pub fn sections(&self) -> Vec<Section> {
+        let sections = [
+            ("What it means", Some(self.meaning.clone()), false),
+            ("How to confirm it", Some(self.confirm.clone()), false),
+            ("How to fix it", Some(self.fix.clone()), false),
+            ("What to type", self.command.as_deref().map(shell_line), true),
+            ("At this site", self.advice.clone(), false),
+            ("More at this site", self.link.clone(), false),
+            ("Example", self.example.clone(), true),
+        ];
+        let section = |(heading, text, is_verbatim): (_, Option<String>, _)| Some(Section { heading, text: text?, is_verbatim });
+        sections.into_iter().filter_map(section).collect()
+    }
+}
+
+pub struct Section {
+    pub heading: &'static str,
+    pub text: String,
+    /// A log or a command, as opposed to prose.
+    pub is_verbatim: bool,
 }
 
 /// Whose problem a cause is.

@@ -1,0 +1,82 @@
+//! `mpi-check explain`: why a job failed, from its logs, and what a code means.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context as _, bail};
+use mpi_check_core::diagnose::{Outcome, Verdict};
+use mpi_check_core::logs::{Reading, Signatures};
+
+use super::Context;
+use crate::render::{self, progress::Progress};
+
+const STANDARD_INPUT: &str = "-";
+
+/// Say why a job failed, and what to do about it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mpi-check explain slurm-4711.out     A job's output, from any scheduler
+  mpi-check explain job.out job.err    Both streams of one job
+  mpi-check explain - < job.log.gz     Standard input
+  mpi-check explain oom-kill           What a code means")]
+pub struct Arguments {
+    /// A job, a code, the log files of one job, or - for standard input
+    #[arg(value_name = "JOB|CODE|FILE")]
+    targets: Vec<PathBuf>,
+}
+
+pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> {
+    let signatures = Signatures::load(&context.config)?;
+    let word = match arguments.targets.as_slice() {
+        [] => bail!("name a log file or a code, or give - to read standard input"),
+        [only] => only.to_str(),
+        _ => None,
+    };
+    match word.and_then(|word| signatures.catalogue().get(word)) {
+        Some(cause) if context.json => render::json(cause)?,
+        Some(cause) => render::cause::print(cause)?,
+        None => {
+            let verdict = explain_files(&signatures, &arguments.targets, Outcome::Unknown)?;
+            answer(word.filter(|&word| word != STANDARD_INPUT).map_or("the job".into(), job_in).as_str(), &verdict, context)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn job_in(file: &str) -> String {
+    format!("the job in {file}")
+}
+
+/// Prints a verdict as text or as JSON. `subject` is what failed, such as "job 4711".
+pub fn answer(subject: &str, verdict: &Verdict, context: &Context) -> io::Result<()> {
+    if context.json { render::json(verdict) } else { render::verdict::print(subject, verdict) }
+}
+
+/// The verdict on the logs of one job. `known` is its outcome where the scheduler tells it.
+pub fn explain_files(signatures: &Signatures, files: &[PathBuf], known: Outcome) -> anyhow::Result<Verdict> {
+    Ok(signatures.verdict(read_files(signatures, files)?, known))
+}
+
+/// Reads logs, with a progress bar on a terminal.
+pub fn read_files(signatures: &Signatures, files: &[PathBuf]) -> anyhow::Result<Vec<Reading>> {
+    files.iter().map(|path| read(signatures, path)).collect()
+}
+
+fn read(signatures: &Signatures, path: &Path) -> anyhow::Result<Reading> {
+    let (name, file) = if path == Path::new(STANDARD_INPUT) {
+        if io::stdin().is_terminal() {
+            render::say(&["paste the job's output, then press Ctrl-D".to_owned()]);
+        }
+        ("standard input".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
+    } else {
+        (path.to_string_lossy(), File::open(path))
+    };
+    if file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        bail!("there is no job, code or file named {name}");
+    }
+    file.and_then(|file| signatures.read(&name, Progress::new(file))).with_context(|| format!("cannot read {name}"))
+}

@@ -1,0 +1,116 @@
+//! Reads each hit in the light of the rest of its log: what came before it, and whether the job went on.
+
+use std::collections::{HashMap, HashSet};
+
+use super::hit::Hit;
+use super::line::{Line, shape};
+use crate::diagnose::{Confidence, Role, weight};
+use crate::rankset::RankSet;
+
+/// The code of a program's line that says it ended well.
+pub const FINISHED: &str = "finished";
+/// The code of a survivor's complaint.
+pub const RANK_VANISHED: &str = "rank-vanished";
+
+/// How many lines of progress show that an error was survived: where no rank then fails, and where one does.
+const PROGRESS: usize = 4;
+const LONG_PROGRESS: usize = 60;
+
+impl Hit<'_> {
+    /// Whether it reports that a process or the job ended badly, as opposed to saying why.
+    pub fn is_report(&self) -> bool {
+        let weight = self.signature.weight;
+        match self.signature.role {
+            Role::Fallout => true,
+            Role::Cause => weight == weight::DECISIVE || (weight <= weight::SIGNAL && weight != weight::TRANSPORT),
+            Role::Warning | Role::Harmless => false,
+        }
+    }
+}
+
+pub fn apply(lines: &[Line], hits: &mut [Hit]) {
+    excuse_survived(lines, hits);
+    mark_fallout(hits);
+    convict_harmless(hits);
+}
+
+/// Error-like text is no failure where the program went on with its work, or ended well.
+fn excuse_survived(lines: &[Line], hits: &mut [Hit]) {
+    let progress = progress_before(lines, hits);
+    let (mut next_report, mut finishes) = (None, false);
+    let nothing_failed = !hits.iter().any(Hit::is_report);
+    for hit in hits.iter_mut().rev() {
+        let signature = hit.signature;
+        finishes |= signature.code == FINISHED;
+        if hit.is_report() {
+            next_report = Some((hit.at, signature.weight == weight::ENDED || signature.weight == weight::DECISIVE));
+        } else if hit.role == Role::Cause && signature.confidence < Confidence::Certain && !signature.repeated {
+            let (end, from_outside) = next_report.unwrap_or((lines.len(), nothing_failed));
+            let enough = if from_outside { PROGRESS } else { LONG_PROGRESS };
+            if (finishes && nothing_failed) || progress[end] - progress[hit.at] >= enough {
+                hit.role = Role::Warning;
+            }
+        }
+    }
+}
+
+/// For each line, how many lines of progress precede it: unmatched lines whose words recur with other numbers.
+fn progress_before(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
+    let mut shapes: Vec<Option<String>> = lines
+        .iter()
+        .map(|line| {
+            let has_number = line.flat.contains(|c: char| c.is_ascii_digit());
+            (has_number && !line.flat.starts_with('[') && !line.is_frame()).then(|| shape(&line.flat).replace('-', ""))
+        })
+        .collect();
+    hits.iter().for_each(|hit| shapes[hit.at] = None);
+    let mut variants: HashMap<&str, HashSet<&str>> = HashMap::new();
+    for (line, shape) in lines.iter().zip(&shapes) {
+        if let Some(shape) = shape.as_deref().filter(|shape| !names_a_process(shape)) {
+            variants.entry(shape).or_default().insert(&line.flat);
+        }
+    }
+    let mut counts = vec![0];
+    for shape in &shapes {
+        let is_progress = shape.as_deref().and_then(|shape| variants.get(shape)).is_some_and(|texts| texts.len() >= 3);
+        counts.push(counts[counts.len() - 1] + usize::from(is_progress));
+    }
+    counts
+}
+
+/// Such lines differ from rank to rank, and not from step to step.
+fn names_a_process(shape: &str) -> bool {
+    let shape = shape.to_ascii_lowercase();
+    ["rank", "proc", "task", "pid", "error", "line"].iter().any(|word| shape.contains(word))
+}
+
+fn mark_fallout(hits: &mut [Hit]) {
+    let mut earlier: HashSet<&str> = HashSet::new();
+    let (mut closed, mut survivors) = (false, RankSet::default());
+    for hit in hits {
+        let signature = hit.signature;
+        let is_survivors = !hit.ranks.is_empty() && hit.ranks.without(&survivors).is_empty();
+        let follows = (closed && signature.weight < weight::DECISIVE && !signature.closes)
+            || signature.after.iter().any(|code| earlier.contains(code.as_str()))
+            || (is_survivors && (weight::EXIT..=weight::ABORT).contains(&signature.weight));
+        if hit.role == Role::Cause && follows {
+            hit.role = Role::Fallout;
+        }
+        if signature.code == RANK_VANISHED {
+            // Who complains is alive. The rank that is gone is named only where the message names its peer.
+            hit.ranks.first().into_iter().for_each(|rank| survivors.insert(rank));
+            hit.ranks = hit.capture("peer").and_then(|peer| peer.parse().ok()).unwrap_or_default();
+        }
+        closed |= signature.closes && hit.role == Role::Cause;
+        earlier.insert(&signature.code);
+    }
+}
+
+/// Applies "harmless unless".
+fn convict_harmless(hits: &mut [Hit]) {
+    let causes = hits.iter().filter(|hit| hit.role == Role::Cause);
+    let Some(best) = causes.map(|hit| hit.signature).reduce(|a, b| if b.weight > a.weight { b } else { a }) else {
+        return;
+    };
+    hits.iter_mut().filter(|hit| hit.signature.unless.contains(&best.code)).for_each(|hit| hit.role = Role::Cause);
+}

@@ -1,0 +1,77 @@
+//! Finds the one signature that speaks for each line.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use super::Signatures;
+use super::line::{Line, following, shape};
+use super::pattern::Captures;
+use super::signature::Signature;
+use crate::diagnose::Role;
+use crate::rankset::RankSet;
+
+/// How many lines away `near`, `with` and `repeated` look.
+const NEAR: usize = 12;
+const WITH: usize = 30;
+const REPEAT: usize = 30;
+
+pub struct Hit<'a> {
+    /// The index of its line.
+    pub at: usize,
+    pub signature: &'a Signature,
+    /// The signature's role, until the rest of the log says otherwise.
+    pub role: Role,
+    pub ranks: RankSet,
+    captures: Captures,
+}
+
+impl Hit<'_> {
+    pub fn capture(&self, name: &str) -> Option<&str> {
+        self.captures.iter().find(|(captured, _)| captured == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The key words of its message.
+    pub fn what<'a>(&'a self, lines: &'a [Line]) -> &'a str {
+        self.capture("what").unwrap_or(&lines[self.at].flat)
+    }
+}
+
+pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
+    let mut is_anywhere: HashMap<usize, bool> = HashMap::new();
+    let mut hits = Vec::new();
+    for (at, line) in lines.iter().enumerate() {
+        let mut matches: Vec<_> = signatures.matches(&line.flat).collect();
+        matches.sort_by_key(|&(id, _)| (precedence(&signatures.all[id]), id));
+        let around = |reach: usize| &lines[at.saturating_sub(reach)..lines.len().min(at + reach + 1)];
+        let holds = |&(id, _): &(usize, _)| {
+            let Signature { next, near, anywhere, repeated, .. } = &signatures.all[id];
+            let is_copy = |other: &&Line| other.flat.len().abs_diff(line.flat.len()) < 4 && shape(&other.flat) == shape(&line.flat);
+            let mut later = following(lines, at).map(|(_, line)| &line.flat).filter(|flat| !flat.is_empty());
+            next.as_ref().is_none_or(|next| later.next().is_some_and(|flat| next.is_match(flat)))
+                && near.as_ref().is_none_or(|near| around(NEAR).iter().any(|other| near.is_match(&other.flat)))
+                && (!repeated || around(REPEAT).iter().filter(is_copy).nth(1).is_some())
+                && anywhere.as_ref().is_none_or(|anywhere| {
+                    *is_anywhere.entry(id).or_insert_with(|| lines.iter().any(|other| anywhere.is_match(&other.flat)))
+                })
+        };
+        let Some((id, pattern)) = matches.into_iter().find(holds) else { continue };
+        let signature = &signatures.all[id];
+        let mut captures = pattern.captures(&line.flat).unwrap_or_default();
+        for with in &signature.with {
+            let mut rest = [line].into_iter().chain(following(lines, at).take(WITH).map(|(_, line)| line));
+            let source = rest.find(|line| with.is_match(&line.flat));
+            captures.extend(source.and_then(|line| with.captures(&line.flat)).unwrap_or_default());
+        }
+        let mut hit = Hit { at, signature, role: signature.role, ranks: RankSet::default(), captures };
+        let printed = hit.capture("rank").and_then(|ranks| ranks.trim_end_matches([',', '-']).parse().ok());
+        hit.ranks = printed.or(line.rank.map(RankSet::one)).unwrap_or_default();
+        hits.push(hit);
+    }
+    hits
+}
+
+/// The lowest wins: the site's own, the specific, the conditional, the reassuring, and then the heaviest.
+fn precedence(signature: &Signature) -> impl Ord + use<> {
+    let Signature { is_sites_own, general, role, weight, .. } = *signature;
+    (!is_sites_own, general, !signature.has_condition(), role == Role::Cause, Reverse(weight))
+}

@@ -1,0 +1,108 @@
+//! One line of a log, freed of what terminals, mail programs, log collectors and launchers add to it.
+
+use std::sync::LazyLock;
+
+use super::pattern::Pattern;
+
+/// Colour codes, also where a copy has lost or spelt out the escape character.
+static COLOUR: LazyLock<Pattern> =
+    LazyLock::new(|| Pattern::new(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\(B|(\^\[|\\033|\\e|\xef\xbf\xbd)\[[0-9;]*m"));
+
+/// Quoting and timestamps.
+static DECORATION: LazyLock<Pattern> = LazyLock::new(|| {
+    let date = r"(\d{4}[-/]\d\d[-/]\d\d[T _-]|\d\d?[/.]\d\d?[/.]\d{2,4} |([A-Z][a-z]{2} ){1,2} ?\d\d? )";
+    let time = format!(r"{date}?\d\d:\d\d:\d\d([.,]\d+)?( ?(Z|UTC|[+-]\d\d:?\d\d))?");
+    Pattern::new(&format!(r"^( ?>( |$)|>+( |$)|\[{time}( [A-Z]{{3,4}})?( \d{{4}})?\]:? ?|{time}(:| \|| -)?(\s|$)|\[ *\d+\.\d+\] )+"))
+});
+
+/// The rank labels of `srun -l`, Hydra, Open MPI, PyTorch and PALS.
+static LABEL: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(r"^( *\d{1,6}:( |$)|\[\d{1,6}\]( |$)|\[[\w@.-]+,\d+\] ?<std(out|err)>: ?|\[rank\d+\]: ?|(nid|x\d)[\w.-]+ \d+: )")
+});
+
+/// Frames of a backtrace, as runtimes and MPI libraries print them.
+static FRAME: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(concat!(
+        r"^#\d+ |\[0x[0-9a-f]+\]$|\+0x[0-9a-f]+\)|^\d+ (0x[0-9a-f]{6,}|/)|\b[0-9A-F]{16} |^Image PC |^\[\d+\] \S+\(",
+        r#"|^at \S+$|^@ \S|^File ".*", line \d|(?i:^=* ?(back|stack ?)trace\b)|^[0-9a-f]{8,}-[0-9a-f]{8,} "#,
+    ))
+});
+
+#[derive(Debug)]
+pub struct Line {
+    pub number: u64,
+    /// The rank in its label.
+    pub rank: Option<u32>,
+    /// With its label and indentation.
+    pub text: String,
+    label_len: usize,
+    /// What patterns see: no label, and single spaces between words.
+    pub flat: String,
+}
+
+impl Line {
+    pub fn new(number: u64, bytes: &[u8]) -> Line {
+        let plain = COLOUR.regex().map_or(bytes.into(), |colour| colour.replace_all(bytes, b""));
+        let text = String::from_utf8_lossy(&plain).replace(['\0', '\u{feff}'], "").replace('\u{a0}', " ");
+        let undecorated = |text: &str| text[DECORATION.prefix_len(text).unwrap_or(0)..].to_owned();
+        let text = undecorated(&text);
+        let (label, body) = text.split_at(LABEL.prefix_len(&text).unwrap_or(0));
+        let body = undecorated(body.trim_end());
+        Line {
+            number,
+            rank: label.rsplit(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok()),
+            flat: body.split_whitespace().collect::<Vec<_>>().join(" "),
+            text: format!("{label}{body}"),
+            label_len: label.len(),
+        }
+    }
+
+    /// Without its label.
+    pub fn body(&self) -> &str {
+        &self.text[self.label_len..]
+    }
+
+    /// A row of dashes, stars or the like.
+    pub fn is_rule(&self) -> bool {
+        self.flat.len() >= 8 && !self.flat.contains(char::is_alphanumeric) && !self.flat.contains('^')
+    }
+
+    pub fn is_frame(&self) -> bool {
+        FRAME.is_match(&self.flat)
+    }
+}
+
+/// A text without its numbers, which is the same for each rank's copy of a message.
+pub fn shape(text: &str) -> String {
+    text.chars().filter(|c| !c.is_ascii_digit()).collect()
+}
+
+/// The lines after `at` that can come from the same rank. Other ranks' lines may stand between them.
+pub fn following(lines: &[Line], at: usize) -> impl Iterator<Item = (usize, &Line)> {
+    const REACH: usize = 2000;
+    let rank = lines[at].rank;
+    lines.iter().enumerate().skip(at + 1).take(REACH).filter(move |(_, line)| rank.is_none() || line.rank == rank)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decorations_and_labels_come_off() {
+        for (text, rank) in [
+            ("\u{feff}\x1b[1;31mIt  broke\x1b[0m ", None),
+            ("> > 2025-03-01T10:00:00.123Z It broke", None),
+            ("[Sat Mar  1 10:00:00 2025] It broke", None),
+            ("10:00:00 It\u{a0}broke", None),
+            (" 12: It broke", Some(12)),
+            ("[3] [2025-03-01 10:00:00] It broke", Some(3)),
+            ("[1,7]<stderr>:It broke", Some(7)),
+            ("[prterun-n1-99@1,7]<stderr>: It broke", Some(7)),
+            ("[rank5]: It broke", Some(5)),
+        ] {
+            let line = Line::new(1, text.as_bytes());
+            assert_eq!((line.flat.as_str(), line.rank), ("It broke", rank), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Joins a reason to a report. A program says why it stops but not which rank it is, and its launcher the reverse.
+
+use std::cmp::Reverse;
+
+use super::context::RANK_VANISHED;
+use crate::diagnose::{Catalogue, Class, Confidence, Observation, Role, weight};
+use crate::hostlist;
+use crate::rankset::RankSet;
+
+/// Reports of a process that stopped by its own choice, so that its last words are the reason.
+const DELIBERATE: [&str; 5] = ["nonzero-exit", "mpi-abort", "abort-signal", "exit-without-finalize", RANK_VANISHED];
+
+pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
+    seen.sort_by_key(|seen| (seen.role != Role::Cause, Reverse(seen.weight), seen.order));
+    let words = seen.iter().position(|seen| seen.role == Role::Cause && seen.weight == weight::LAST_WORDS);
+    if let Some(at) = words.filter(|&at| at > 0) {
+        let words = seen.remove(at);
+        if DELIBERATE.contains(&seen[0].code.as_str()) {
+            seen.insert(0, Observation { weight: weight::MESSAGE, confidence: Confidence::Likely, ..words });
+        }
+    }
+    let Some((cause, rest)) = seen.split_first_mut().filter(|(cause, _)| cause.role == Role::Cause) else { return };
+    let strikes_all = matches!(
+        catalogue.get(&cause.code).map(|entry| entry.class),
+        Some(Class::TimeLimit | Class::Cancelled | Class::NodeFailure | Class::Slots | Class::PmiMismatch | Class::LauncherMismatch)
+    );
+    // Where several ranks printed the message, the one that a launcher names was only the first that it noticed.
+    if strikes_all || (cause.ranks.is_empty() && cause.lines > 1 && cause.weight >= weight::MESSAGE) {
+        return;
+    }
+    let is_report = |report: &&Observation| {
+        report.role == Role::Cause && report.weight >= weight::EXIT && !report.ranks.is_empty()
+            && (cause.ranks.is_empty() || report.ranks == cause.ranks)
+    };
+    let mut reports = rest.iter().filter(is_report);
+    let Some(report) = reports.next() else { return };
+    let nodes = [report].into_iter().chain(reports.filter(|other| other.ranks == report.ranks)).find(|report| !report.nodes.is_empty());
+    if cause.nodes.is_empty() {
+        cause.nodes = nodes.map(|report| report.nodes.clone()).unwrap_or_default();
+    }
+    if cause.ranks.is_empty() {
+        cause.ranks = report.ranks.clone();
+        cause.evidence.extend(report.evidence.last().cloned());
+    }
+}
+
+/// Says where it happened: "a rank crashed" becomes "rank 2 on n2 crashed".
+pub fn placed(summary: &str, ranks: &RankSet, nodes: &[String]) -> String {
+    let on = if nodes.is_empty() { String::new() } else { format!(" on {}", hostlist::phrase(nodes)) };
+    let subject = ["a rank ", "the program "].into_iter().find(|subject| summary.starts_with(subject));
+    match subject {
+        Some(subject) if ranks.is_empty() => format!("{}{on} {}", subject.trim_end(), &summary[subject.len()..]),
+        Some(subject) => {
+            let rest = &summary[subject.len()..];
+            let plural = rest.strip_prefix("was ").filter(|_| ranks.len() > 1).map(|rest| format!("were {rest}"));
+            format!("{}{on} {}", ranks.phrase(), plural.as_deref().unwrap_or(rest))
+        }
+        None if !ranks.is_empty() => format!("{summary} ({}{on})", ranks.phrase()),
+        None if nodes.is_empty() || nodes.iter().any(|node| summary.contains(node.as_str())) => summary.to_owned(),
+        None => format!("{summary} ({})", on.trim_start()),
+    }
+}

@@ -1,0 +1,71 @@
+//! The general rule, for programs that no signature knows: what did it say last, and does that read like an error?
+
+use std::sync::LazyLock;
+
+use super::hit::Hit;
+use super::line::Line;
+use super::pattern::Pattern;
+use super::quote;
+use super::signature::Quote;
+use crate::diagnose::{Role, weight};
+
+static COMPLAINT: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(concat!(
+        r"(?i)\b(errors?|fatal|fail(ed|ure|s)?|cannot|can't|can not|could not|couldn't|unable|invalid|illegal|not found",
+        r"|no such|missing|abort(ed|ing)?|stopping|exiting|giving up|must|unknown|unrecognized|unsupported|wrong|bad",
+        r"|too (many|few|large|small|big|long|short)|not (enough|supported|allowed|divisible|converge\w*|exist)|mismatch",
+        r"|exceed(s|ed)|diverg(ed|ence|ing)|nan|negative|inconsistent|insufficient|denied|requires|expected|usage)\b",
+    ))
+});
+
+/// Error words in a line that reports no error.
+static REASSURANCE: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(concat!(
+        r"(?i)\bwarn(ing)?\b|\b(info|note|debug)\b[\]:]|\b(0|no|zero|without) (\w+ ){0,2}(errors?|fail)|\bsuccess|\bpassed\b",
+        r"|(errors?|fail(ed|ures?))( \w+){0,2} ?[:=]? ?(0\b|[-+]?\d*\.\d)|\b(retry|retrying|ignor(ed|ing)|continuing)\b",
+        r"|\b(fall(ing)? ?back|using default|skipping)\b|^\++ ",
+    ))
+});
+
+/// How many of the program's lines may stand between its complaint and the report of its end.
+const REACH: usize = 6;
+const MAX_WORDS: usize = 3;
+
+/// The indices of the program's own lines: those that no signature, help box or backtrace accounts for.
+fn own_lines(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
+    let mut is_own: Vec<bool> = lines.iter().map(|line| line.flat.contains(char::is_alphabetic)).collect();
+    for hit in hits.iter().filter(|hit| hit.role != Role::Cause || hit.signature.weight != weight::MESSAGE) {
+        is_own[hit.at] = false;
+        // All of a ruled box belongs to whoever wrote one line of it.
+        let above = lines[..hit.at].iter().rev().take(4).position(Line::is_rule);
+        let below = lines[hit.at..].iter().take(40).position(Line::is_rule);
+        if let Some((above, below)) = above.zip(below).filter(|&(above, _)| above == 0 || hit.signature.quote == Quote::Box) {
+            is_own[hit.at - above..hit.at + below].fill(false);
+        } else if hit.signature.quote != Quote::Line {
+            quote::extent(lines, hit.at, hit.signature.quote).into_iter().for_each(|index| is_own[index] = false);
+        }
+    }
+    (0..lines.len()).filter(|&index| is_own[index] && !lines[index].is_frame()).collect()
+}
+
+/// The program's last lines, whatever they say.
+pub fn last(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
+    let mut own = own_lines(lines, hits);
+    own.split_off(own.len().saturating_sub(MAX_WORDS))
+}
+
+/// The line in which the program complains just before its end is reported, or as the very last thing in the log.
+pub fn complaint(lines: &[Line], hits: &[Hit]) -> Option<usize> {
+    let own = own_lines(lines, hits);
+    let complains = |index: &usize| COMPLAINT.is_match(&lines[*index].flat) && !REASSURANCE.is_match(&lines[*index].flat);
+    let Some(report) = hits.iter().find(|hit| hit.is_report()) else {
+        let finished = hits.iter().any(|hit| hit.signature.code == super::context::FINISHED);
+        return own.last().copied().filter(|last| !finished && complains(last));
+    };
+    let is_its = |index: &usize| lines[*index].rank.is_none_or(|rank| report.ranks.is_empty() || report.ranks.contains(rank));
+    let (before, after) = own.split_at(own.partition_point(|&index| index < report.at));
+    // Standard output is buffered, so a complaint there can land after the report.
+    let before = before.iter().copied().rev().filter(is_its).take(REACH);
+    let nearest = before.skip_while(|index| !complains(index)).take_while(complains).last();
+    nearest.or_else(|| after.iter().copied().filter(|index| is_its(index) && *index < report.at + 20).take(2).find(complains))
+}
