@@ -41,7 +41,11 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
         Some(cause) => render::cause::print(cause)?,
         None => {
             let verdict = explain_files(&signatures, &arguments.targets, Outcome::Unknown)?;
-            answer(word.filter(|&word| word != STANDARD_INPUT).map_or("the job".into(), job_in).as_str(), &verdict, context)?;
+            answer(
+                word.filter(|&word| word != STANDARD_INPUT).map_or("the job".into(), job_in).as_str(),
+                &verdict,
+                context,
+            )?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -1,8 +1,8 @@
 //! The command line: one file per command.
 
 mod check;
-mod inspect;
 pub mod explain;
+mod inspect;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,11 +1,11 @@
 //! Draws answers for a terminal, for a job's output, or as JSON.
 
+pub mod cause;
 pub mod problem;
 pub mod program;
+pub mod progress;
 #[allow(dead_code)]
 pub mod stacks;
-pub mod cause;
-pub mod progress;
 pub mod verdict;
 
 use std::io::{self, Write};

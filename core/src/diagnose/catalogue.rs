@@ -59,7 +59,8 @@ impl Cause {
             ("More at this site", self.link.clone(), false),
             ("Example", self.example.clone(), true),
         ];
-        let section = |(heading, text, is_verbatim): (_, Option<String>, _)| Some(Section { heading, text: text?, is_verbatim });
+        let section =
+            |(heading, text, is_verbatim): (_, Option<String>, _)| Some(Section { heading, text: text?, is_verbatim });
         sections.into_iter().filter_map(section).collect()
     }
 }

@@ -138,7 +138,9 @@ impl Skimmer<'_> {
             }
             let start = chunk.line_start(at);
             tally.tries += 1;
-            if tried.replace(start) != Some(start) && self.signatures.match_any(&chunk.bytes[start..chunk.line_end(start)]) {
+            if tried.replace(start) != Some(start)
+                && self.signatures.match_any(&chunk.bytes[start..chunk.line_end(start)])
+            {
                 tally.matches += 1;
                 let has_room = self.kept.size < BUDGET;
                 if has_room && tally.matches <= MATCHES_WITH_CONTEXT {

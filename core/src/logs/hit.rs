@@ -7,7 +7,7 @@ use super::Signatures;
 use super::line::{Line, following, shape};
 use super::pattern::Captures;
 use super::signature::Signature;
-use crate::diagnose::Role;
+use crate::diagnose::{Role, weight};
 use crate::rankset::RankSet;
 
 /// How many lines away `near`, `with` and `repeated` look.
@@ -45,7 +45,9 @@ pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
         let around = |reach: usize| &lines[at.saturating_sub(reach)..lines.len().min(at + reach + 1)];
         let holds = |&(id, _): &(usize, _)| {
             let Signature { next, near, anywhere, repeated, .. } = &signatures.all[id];
-            let is_copy = |other: &&Line| other.flat.len().abs_diff(line.flat.len()) < 4 && shape(&other.flat) == shape(&line.flat);
+            let is_copy = |other: &&Line| {
+                other.flat.len().abs_diff(line.flat.len()) < 4 && shape(&other.flat) == shape(&line.flat)
+            };
             let mut later = following(lines, at).map(|(_, line)| &line.flat).filter(|flat| !flat.is_empty());
             next.as_ref().is_none_or(|next| later.next().is_some_and(|flat| next.is_match(flat)))
                 && near.as_ref().is_none_or(|near| around(NEAR).iter().any(|other| near.is_match(&other.flat)))
@@ -70,8 +72,14 @@ pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
     hits
 }
 
-/// The lowest wins: the site's own, the specific, the conditional, the reassuring, and then the heaviest.
+/// The lowest wins: the site's own, the specific, the conditional, the harmless, a reason, fallout, and then the heaviest.
 fn precedence(signature: &Signature) -> impl Ord + use<> {
     let Signature { is_sites_own, general, role, weight, .. } = *signature;
-    (!is_sites_own, general, !signature.has_condition(), role == Role::Cause, Reverse(weight))
+    let kind = match role {
+        Role::Harmless | Role::Warning => 0,
+        Role::Cause if weight >= weight::MESSAGE && !general => 1,
+        Role::Fallout => 2,
+        Role::Cause => 3,
+    };
+    (!is_sites_own, general, !signature.has_condition(), kind, Reverse(weight))
 }

@@ -12,12 +12,16 @@ static COLOUR: LazyLock<Pattern> =
 static DECORATION: LazyLock<Pattern> = LazyLock::new(|| {
     let date = r"(\d{4}[-/]\d\d[-/]\d\d[T _-]|\d\d?[/.]\d\d?[/.]\d{2,4} |([A-Z][a-z]{2} ){1,2} ?\d\d? )";
     let time = format!(r"{date}?\d\d:\d\d:\d\d([.,]\d+)?( ?(Z|UTC|[+-]\d\d:?\d\d))?");
-    Pattern::new(&format!(r"^( ?>( |$)|>+( |$)|\[{time}( [A-Z]{{3,4}})?( \d{{4}})?\]:? ?|{time}(:| \|| -)?(\s|$)|\[ *\d+\.\d+\] )+"))
+    Pattern::new(&format!(
+        r"^( ?>( |$)|>+( |$)|\[{time}( [A-Z]{{3,4}})?( \d{{4}})?\]:? ?|{time}(:| \|| -)?(\s|$)|\[ *\d+\.\d+\] )+"
+    ))
 });
 
 /// The rank labels of `srun -l`, Hydra, Open MPI, PyTorch and PALS.
 static LABEL: LazyLock<Pattern> = LazyLock::new(|| {
-    Pattern::new(r"^( *\d{1,6}:( |$)|\[\d{1,6}\]( |$)|\[[\w@.-]+,\d+\] ?<std(out|err)>: ?|\[rank\d+\]: ?|(nid|x\d)[\w.-]+ \d+: )")
+    Pattern::new(
+        r"^( *\d{1,6}:( |$)|\[\d{1,6}\]( |$)|\[[\w@.-]+,\d+\] ?<std(out|err)>: ?|\[rank\d+\]: ?|(nid|x\d)[\w.-]+ \d+: )",
+    )
 });
 
 /// Frames of a backtrace, as runtimes and MPI libraries print them.

@@ -22,19 +22,31 @@ pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
     let Some((cause, rest)) = seen.split_first_mut().filter(|(cause, _)| cause.role == Role::Cause) else { return };
     let strikes_all = matches!(
         catalogue.get(&cause.code).map(|entry| entry.class),
-        Some(Class::TimeLimit | Class::Cancelled | Class::NodeFailure | Class::Slots | Class::PmiMismatch | Class::LauncherMismatch)
+        Some(
+            Class::TimeLimit
+                | Class::Cancelled
+                | Class::NodeFailure
+                | Class::Slots
+                | Class::PmiMismatch
+                | Class::LauncherMismatch
+        )
     );
     // Where several ranks printed the message, the one that a launcher names was only the first that it noticed.
     if strikes_all || (cause.ranks.is_empty() && cause.lines > 1 && cause.weight >= weight::MESSAGE) {
         return;
     }
     let is_report = |report: &&Observation| {
-        report.role == Role::Cause && report.weight >= weight::EXIT && !report.ranks.is_empty()
+        report.role == Role::Cause
+            && report.weight >= weight::EXIT
+            && !report.ranks.is_empty()
             && (cause.ranks.is_empty() || report.ranks == cause.ranks)
     };
     let mut reports = rest.iter().filter(is_report);
     let Some(report) = reports.next() else { return };
-    let nodes = [report].into_iter().chain(reports.filter(|other| other.ranks == report.ranks)).find(|report| !report.nodes.is_empty());
+    let nodes = [report]
+        .into_iter()
+        .chain(reports.filter(|other| other.ranks == report.ranks))
+        .find(|report| !report.nodes.is_empty());
     if cause.nodes.is_empty() {
         cause.nodes = nodes.map(|report| report.nodes.clone()).unwrap_or_default();
     }

@@ -50,13 +50,14 @@ impl Signatures {
         let mut by_key: BTreeMap<String, Vec<(usize, usize)>> = BTreeMap::new();
         for (id, signature) in all.iter().enumerate() {
             for (index, pattern) in signature.patterns.iter().enumerate() {
-                by_key.entry(pattern.key()).or_default().push((id, index));
+                pattern.keys().into_iter().for_each(|key| by_key.entry(key).or_default().push((id, index)));
             }
         }
         let (keys, patterns): (Vec<_>, Vec<_>) = by_key.into_iter().unzip();
         let mut builder = AhoCorasick::builder();
         let finder = builder.ascii_case_insensitive(true).kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(&keys);
-        let too_many = |error| ConfigError::at("signatures".as_ref(), "", None, &format!("too many signatures: {error}"));
+        let too_many =
+            |error| ConfigError::at("signatures".as_ref(), "", None, &format!("too many signatures: {error}"));
         Ok(Signatures { catalogue, all, keys, patterns, finder: finder.map_err(too_many)? })
     }
 
@@ -118,7 +119,8 @@ impl Signatures {
 
     /// The patterns that match a line, each with the index of its signature.
     fn matches<'a>(&'a self, flat: &str) -> impl Iterator<Item = (usize, &'a Pattern)> {
-        let mut keys: Vec<usize> = self.finder.find_overlapping_iter(flat).map(|key| key.pattern().as_usize()).collect();
+        let mut keys: Vec<usize> =
+            self.finder.find_overlapping_iter(flat).map(|key| key.pattern().as_usize()).collect();
         keys.sort_unstable();
         keys.dedup();
         keys.into_iter().flat_map(|key| &self.patterns[key]).filter_map(move |&(id, index)| {

@@ -52,11 +52,15 @@ fn observation(lines: &[Line], group: &[&Hit], cite: &dyn Fn(&Line) -> String) -
     let extent = quote::extent(lines, speaker.at, signature.quote);
     let mut evidence = vec![Evidence { source: cite(&lines[extent[0]]), text: quote::text(lines, &extent) }];
     let names_the_rank = alike.iter().find(|hit| !hit.ranks.is_empty()).filter(|_| speaker.ranks.is_empty());
-    evidence.extend(names_the_rank.map(|hit| &lines[hit.at]).map(|line| Evidence { source: cite(line), text: line.text.clone() }));
+    evidence.extend(
+        names_the_rank.map(|hit| &lines[hit.at]).map(|line| Evidence { source: cite(line), text: line.text.clone() }),
+    );
 
     let confidence = alike.iter().map(|hit| hit.signature.confidence).max().unwrap_or(signature.confidence);
     let summary = match first.role {
-        Role::Warning if signature.role == Role::Cause => format!("the program went on after: {}", clipped(speaker.what(lines))),
+        Role::Warning if signature.role == Role::Cause => {
+            format!("the program went on after: {}", clipped(speaker.what(lines)))
+        }
         _ => filled(&signature.say, speaker, lines),
     };
     let observation = Observation {
@@ -81,7 +85,9 @@ fn least_torn<'a>(lines: &[Line], group: &[&'a Hit<'a>]) -> &'a Hit<'a> {
     let commonest = group.iter().rev().max_by_key(|hit| count(hit)).copied().unwrap_or(first);
     // A torn copy is made of the whole one's pieces, so it holds no word of its own.
     let whole = shape(&lines[commonest.at].flat);
-    let is_piece = |word: &str| whole.contains(word) || whole.split(|c: char| !c.is_alphabetic()).any(|own| own.len() > 3 && word.contains(own));
+    let is_piece = |word: &str| {
+        whole.contains(word) || whole.split(|c: char| !c.is_alphabetic()).any(|own| own.len() > 3 && word.contains(own))
+    };
     let is_torn = first.what(lines).split(|c: char| !c.is_alphabetic()).all(is_piece);
     if is_torn { commonest } else { first }
 }
@@ -89,10 +95,13 @@ fn least_torn<'a>(lines: &[Line], group: &[&'a Hit<'a>]) -> &'a Hit<'a> {
 /// A precise cause within a program's message, as a full disk within an exception, is one event with it.
 fn merge_nested(mut seen: Vec<(Observation, Vec<usize>)>) -> Vec<Observation> {
     let is_cause = |seen: &Observation, weight: u8| seen.role == Role::Cause && seen.weight == weight;
-    let nested = seen.iter().enumerate().filter(|(_, (outer, _))| is_cause(outer, weight::MESSAGE)).find_map(|(outer, (_, extent))| {
-        let is_inside = |(inner, own): &(Observation, Vec<usize>)| is_cause(inner, weight::PRECISE) && extent.contains(&own[0]);
-        Some((outer, seen.iter().position(is_inside)?))
-    });
+    let nested = seen.iter().enumerate().filter(|(_, (outer, _))| is_cause(outer, weight::MESSAGE)).find_map(
+        |(outer, (_, extent))| {
+            let is_inside =
+                |(inner, own): &(Observation, Vec<usize>)| is_cause(inner, weight::PRECISE) && extent.contains(&own[0]);
+            Some((outer, seen.iter().position(is_inside)?))
+        },
+    );
     if let Some((outer, inner)) = nested {
         let message = seen[outer].0.clone();
         let cause = &mut seen[inner].0;

@@ -1,5 +1,7 @@
 //! A signature's regular expression. It is compiled only once a line holds its key, so loading hundreds costs little.
 
+use std::iter::Peekable;
+use std::str::Chars;
 use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
@@ -50,39 +52,55 @@ impl Pattern {
         Some(regex.capture_names().flatten().filter_map(named).collect())
     }
 
-    /// The longest run of plain text that every match holds. Empty if there is none, as in `a|b`.
-    pub fn key(&self) -> String {
-        let mut runs = vec![String::new()];
-        let mut depth = 0;
-        let mut chars = self.source.chars().peekable();
-        while let Some(c) = chars.next() {
-            let plain = match c {
-                '\\' => match chars.next() {
-                    Some('x') => return String::new(),
-                    escaped => escaped.filter(char::is_ascii_punctuation),
-                },
-                '[' | '{' => {
-                    let close = if c == '[' { ']' } else { '}' };
-                    while let Some(inner) = chars.next().filter(|&inner| inner != close) {
-                        chars.next_if(|_| inner == '\\');
-                    }
-                    None
+    /// Plain texts, as long as can be, of which every match holds one. An empty one means that there is no telling.
+    pub fn keys(&self) -> Vec<String> {
+        keys_of_group(&mut self.source.chars().peekable())
+    }
+}
+
+/// Reads up to the parenthesis that closes the group, or to the end.
+fn keys_of_group(chars: &mut Peekable<Chars>) -> Vec<String> {
+    let shortest = |keys: &[String]| keys.iter().map(String::len).min();
+    let (mut keys, mut best, mut run) = (Vec::new(), vec![String::new()], String::new());
+    loop {
+        let (mut plain, mut group) = (None, Vec::new());
+        let next = chars.next();
+        match next {
+            Some('\\') => match chars.next() {
+                Some('x') => drop(chars.nth(1)),
+                escaped => plain = escaped.filter(|c| c.is_ascii_punctuation() && !"<>".contains(*c)),
+            },
+            Some(open @ ('[' | '{')) => {
+                while let Some(inner) = chars.next().filter(|&inner| inner != if open == '[' { ']' } else { '}' }) {
+                    chars.next_if(|_| inner == '\\');
                 }
-                '(' | ')' => {
-                    depth += if c == '(' { 1 } else { -1 };
-                    None
-                }
-                '|' if depth == 0 => return String::new(),
-                '|' | '.' | '^' | '$' | '*' | '+' | '?' => None,
-                _ => Some(c),
-            };
-            let is_optional = matches!(chars.peek(), Some('*' | '?' | '{'));
-            match (plain.filter(|_| depth == 0 && !is_optional), runs.last_mut()) {
-                (Some(c), Some(run)) => run.push(c),
-                _ => runs.push(String::new()),
+            }
+            // `(?i)` ends at once, while `(?<name>` and `(?:` open a group.
+            Some('(') if chars.next_if_eq(&'?').is_none() || chars.find(|c| ">:)".contains(*c)) != Some(')') => {
+                group = keys_of_group(chars);
+            }
+            Some('(' | ')' | '|' | '.' | '^' | '$' | '*' | '+' | '?') | None => {}
+            Some(c) => plain = Some(c),
+        }
+        let ends_branch = matches!(next, Some(')' | '|') | None);
+        if !ends_branch && matches!(chars.peek(), Some('*' | '?' | '{')) {
+            (plain, group) = (None, Vec::new());
+        }
+        if let Some(c) = plain {
+            run.push(c);
+            continue;
+        }
+        for candidate in [vec![std::mem::take(&mut run)], group] {
+            if shortest(&candidate) > shortest(&best) {
+                best = candidate;
             }
         }
-        runs.into_iter().max_by_key(String::len).unwrap_or_default()
+        if ends_branch {
+            keys.append(&mut std::mem::replace(&mut best, vec![String::new()]));
+            if next != Some('|') {
+                return keys;
+            }
+        }
     }
 }
 
@@ -95,11 +113,11 @@ mod tests {
 
     #[test]
     fn the_key_is_the_longest_text_that_must_be_there() {
-        let key = |text| Pattern::new(text).key();
+        let key = |text| Pattern::new(text).keys().join("|");
         assert_eq!(key(r"{node}: tasks? {ranks}: Bus error"), ": Bus error");
         assert_eq!(key(r"execve\(\): (a long alternative|b)"), "execve(): ");
         assert_eq!(key(r"[a long \] class]{10,20}colou?r"), "colo");
-        assert_eq!(key("this|that"), "");
+        assert_eq!(key("(?i)a (?<what>this|that)( or other)?"), "this|that");
     }
 
     proptest! {
@@ -107,11 +125,11 @@ mod tests {
 
         #[test]
         fn every_match_holds_the_key(
-            source in r"([ab]{1,2}|\\\.|\[ab\]|\(a\|b\)|[.|*+?]|\{0,2\}){1,6}",
+            source in r"([ab]{1,2}|\\\.|\[ab\]|\(a\|b\)|\(ab\|ba?\)|[.|*+?]|\{0,2\}){1,6}",
             text in "[ab.]{0,8}",
         ) {
             let pattern = Pattern::new(&source);
-            prop_assert!(!pattern.is_match(&text) || text.contains(&pattern.key()));
+            prop_assert!(!pattern.is_match(&text) || pattern.keys().iter().any(|key| text.contains(key)));
         }
     }
 }

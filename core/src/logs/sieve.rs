@@ -48,7 +48,8 @@ impl<'a> Sieve<'a> {
                 words.entry(word).or_default().push((id, offset));
             }
         }
-        let searcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(short.iter().map(|&id| &keys[id]));
+        let searcher =
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(short.iter().map(|&id| &keys[id]));
         let short = searcher.ok().filter(|_| !short.is_empty()).map(|searcher| (searcher, short));
         Sieve { keys, table, words, short }
     }

@@ -120,8 +120,9 @@ impl Signature {
         let conditions = [&self.not, &self.next, &self.near, &self.anywhere].into_iter().flatten();
         let mut all = self.patterns.iter().chain(&self.with).chain(conditions);
         all.find_map(|pattern| pattern.regex().err().map(ToString::to_string)).or_else(|| {
-            let keyless = self.patterns.iter().position(|pattern| pattern.key().len() < MIN_KEY)?;
-            Some(format!("pattern {} needs {MIN_KEY} plain characters in a row, outside any group", keyless + 1))
+            let keyless =
+                self.patterns.iter().position(|pattern| pattern.keys().iter().any(|key| key.len() < MIN_KEY))?;
+            Some(format!("pattern {} needs {MIN_KEY} plain characters in a row that every match holds", keyless + 1))
         })
     }
 }

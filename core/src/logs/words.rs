@@ -39,7 +39,9 @@ fn own_lines(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
         // All of a ruled box belongs to whoever wrote one line of it.
         let above = lines[..hit.at].iter().rev().take(4).position(Line::is_rule);
         let below = lines[hit.at..].iter().take(40).position(Line::is_rule);
-        if let Some((above, below)) = above.zip(below).filter(|&(above, _)| above == 0 || hit.signature.quote == Quote::Box) {
+        if let Some((above, below)) =
+            above.zip(below).filter(|&(above, _)| above == 0 || hit.signature.quote == Quote::Box)
+        {
             is_own[hit.at - above..hit.at + below].fill(false);
         } else if hit.signature.quote != Quote::Line {
             quote::extent(lines, hit.at, hit.signature.quote).into_iter().for_each(|index| is_own[index] = false);
@@ -57,15 +59,19 @@ pub fn last(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
 /// The line in which the program complains just before its end is reported, or as the very last thing in the log.
 pub fn complaint(lines: &[Line], hits: &[Hit]) -> Option<usize> {
     let own = own_lines(lines, hits);
-    let complains = |index: &usize| COMPLAINT.is_match(&lines[*index].flat) && !REASSURANCE.is_match(&lines[*index].flat);
+    let complains =
+        |index: &usize| COMPLAINT.is_match(&lines[*index].flat) && !REASSURANCE.is_match(&lines[*index].flat);
     let Some(report) = hits.iter().find(|hit| hit.is_report()) else {
         let finished = hits.iter().any(|hit| hit.signature.code == super::context::FINISHED);
         return own.last().copied().filter(|last| !finished && complains(last));
     };
-    let is_its = |index: &usize| lines[*index].rank.is_none_or(|rank| report.ranks.is_empty() || report.ranks.contains(rank));
+    let is_its =
+        |index: &usize| lines[*index].rank.is_none_or(|rank| report.ranks.is_empty() || report.ranks.contains(rank));
     let (before, after) = own.split_at(own.partition_point(|&index| index < report.at));
     // Standard output is buffered, so a complaint there can land after the report.
     let before = before.iter().copied().rev().filter(is_its).take(REACH);
     let nearest = before.skip_while(|index| !complains(index)).take_while(complains).last();
-    nearest.or_else(|| after.iter().copied().filter(|index| is_its(index) && *index < report.at + 20).take(2).find(complains))
+    nearest.or_else(|| {
+        after.iter().copied().filter(|index| is_its(index) && *index < report.at + 20).take(2).find(complains)
+    })
 }
