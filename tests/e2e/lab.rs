@@ -17,7 +17,7 @@ fn hosts_are_apart_and_reach_each_other_by_ssh() {
     let cluster = Cluster::with().no_plugin().nodes(3).sshd().start();
     cluster.run("ssh n3 'hostname; touch /tmp/mine; mpi-check --version'").succeeds().prints("n3\nmpi-check");
     cluster.shell("test -e /tmp/mine").host("n2").run().fails();
-    assert_eq!(cluster.admin("n1", "cat /proc/[0-9]*/comm | grep -c slurmd").stdout, "1\n");
+    assert_eq!(cluster.admin("n1", "cat /proc/[0-9]*/comm | grep -c slurmd").stdout, "3\n");
     cluster.run(format!("{} -hosts n1,n2 -n 4 {}", MPICH4.mpiexec(), MPICH4.faults())).is_one_world(4);
 }
 

@@ -49,7 +49,7 @@ become() {
 as() { (become "$@"); }
 
 # Under cgroup v2 a cgroup that hands controllers down may hold no process, hence init.scope.
-# Slurm takes the cgroup above that name for its root, and expects system.slice there.
+# Newer Slurm takes the cgroup above process 1's for its root, and expects system.slice there.
 mount_cgroups() {
     local controller
     umount --lazy /sys/fs/cgroup
@@ -57,6 +57,8 @@ mount_cgroups() {
         mount -t cgroup2 cgroup2 /sys/fs/cgroup
         echo 0 >/sys/fs/cgroup/init.scope/cgroup.procs
         mkdir /sys/fs/cgroup/system.slice
+        cat /proc/self/cgroup >"$LAB_HOST/cgroup"
+        mount --no-mtab --bind "$LAB_HOST/cgroup" /proc/1/cgroup
         hand_down_controllers /sys/fs/cgroup /sys/fs/cgroup/system.slice
     else
         mount -t tmpfs tmpfs /sys/fs/cgroup
@@ -76,7 +78,7 @@ hand_down_controllers() {
     done
 }
 
-# Process 1 of a host. When it is killed, the kernel ends all the host's other processes.
+# Holds a host's namespaces. The switch's is process 1: when it is killed, the kernel ends the whole cluster.
 host_init() {
     local host=$1 own=$LAB/hosts/$1 pid
     read -r pid _ </proc/self/stat # As the machine knows it, since /proc is still the machine's.
@@ -105,19 +107,26 @@ FSTAB
 }
 
 start_host() {
-    local host=$1 namespaces=(--ipc --net --uts --mount --pid)
+    local host=$1 isolate=(unshare --net --uts --mount)
+    # Hosts share the switch's process IDs and IPC. Were they apart, UCX would use TCP between nodes, over which
+    # MPICH 4.0 now and then hangs in MPI_Finalize.
+    if [[ $host == switch ]]; then
+        isolate+=(--pid --ipc)
+    else
+        isolate=(nsenter --target "$(<"$LAB/hosts/switch/pid")" --pid --ipc --no-fork "${isolate[@]}")
+    fi
     mkdir -p "$LAB/hosts/$host"/{spool/slurmd,lib}
     if [[ $host == n* ]]; then
         mkdir -p "${CGROUPS[@]/%//$host/init.scope}"
-        namespaces+=(--cgroup)
+        isolate+=(--cgroup)
     fi
     (
         cd / || exit
         join_cgroup "$host"
         export LAB CGROUP_VERSION LAB_HOST=$LAB/hosts/$host
         export -f host_init mount_cgroups hand_down_controllers
-        # The fork makes process 1, and leaves no parent behind in the host's root cgroup.
-        exec unshare "${namespaces[@]}" setsid --fork bash -ec "host_init $host"
+        # The fork enters the new process IDs, and leaves no parent behind in the host's root cgroup.
+        exec "${isolate[@]}" setsid --fork bash -ec "host_init $host"
     ) </dev/null >"$LAB/log/$host-init.log" 2>&1 &
 }
 
@@ -130,8 +139,10 @@ start_hosts() {
     mkdir -p "${CGROUPS[@]}"
     [[ $CGROUP_VERSION == v1 ]] || hand_down_controllers /sys/fs/cgroup "${CGROUPS[@]}"
     echo 127.0.0.1 localhost >"$LAB/hosts.txt"
-    for host in switch login "$@"; do start_host "$host"; done
-    for host in switch login "$@"; do await "$host did not start" test -s "$LAB/hosts/$host/pid"; done
+    start_host switch
+    await "the switch did not start" test -s "$LAB/hosts/switch/pid"
+    for host in login "$@"; do start_host "$host"; done
+    for host in login "$@"; do await "$host did not start" test -s "$LAB/hosts/$host/pid"; done
     for host in login "$@"; do
         cables+=("link add $host up master br0 type veth peer name eth0 netns $(<"$LAB/hosts/$host/pid")")
     done
@@ -158,7 +169,7 @@ stop_hosts() {
         pid=$(<"$file")
         rm "$file"
         # After a reboot the number may be a stranger's.
-        ! grep -qzxF "LAB_HOST=${file%/pid}" "/proc/$pid/environ" 2>/dev/null || kill -KILL "$pid"
+        ! grep -qzxF "LAB_HOST=${file%/pid}" "/proc/$pid/environ" 2>/dev/null || kill -KILL "$pid" || true
     done
     for tree in "${CGROUPS[@]}"; do await "cannot remove $tree" remove_cgroup "$tree"; done
 }

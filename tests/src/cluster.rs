@@ -98,8 +98,9 @@ impl Setup {
 
 const PLUGIN: &str = "install/lib/slurm/spank_mpi_check.so";
 
-/// The hosts `login`, `n1`, `n2`, …, each with its own process IDs and `/tmp`; the users `alice`, `bob` and `root`;
-/// and a copy of the product that a test may tamper with. Dropping it fails the test if a node drained.
+/// The hosts `login`, `n1`, `n2`, …, each with its own `/tmp`; the users `alice`, `bob` and `root`; and a copy of the
+/// product that a test may tamper with. The hosts see each other's processes, and no others.
+/// Dropping it fails the test if a node drained.
 pub struct Cluster {
     lab: String,
     server: Child,
