@@ -10,6 +10,7 @@ mod knowledge;
 pub mod launch;
 pub mod logs;
 pub mod rankset;
+pub mod record;
 pub mod stacks;
 pub mod text;
 

@@ -1,0 +1,83 @@
+//! The parts of steps that are not merged yet.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use super::{LIVE, Store, StoreError, file};
+use crate::record::{Step, StepKey};
+
+impl Store {
+    /// Replaces what `writer` stored before. Its versions count from 1.
+    pub fn write_part(&self, part: &Step, writer: &str, version: u32) -> Result<(), StoreError> {
+        let folder = self.live_folder(&part.key);
+        let path = |version: u32| folder.join(format!("{}.{version}.json", writer.replace('/', "-")));
+        self.create(&folder)?;
+        file::write(&path(version), part)?;
+        if version > 1 {
+            // Readers take the latest version, so one that stays does no harm.
+            let _ = fs::remove_file(path(version - 1));
+        }
+        Ok(())
+    }
+
+    pub fn live_steps(&self) -> Result<Vec<StepKey>, StoreError> {
+        let names = if self.exists()? { file::names(&self.folder.join(LIVE))? } else { Vec::new() };
+        Ok(names.iter().filter_map(|name| StepKey::from_file_stem(name)).collect())
+    }
+
+    /// The names of a step's current parts. They change whenever a part does.
+    pub fn part_names(&self, key: &StepKey) -> Result<Vec<String>, StoreError> {
+        // Opening the parent makes NFS forget that it once did not find the step's folder.
+        if !self.exists()? || fs::File::open(self.folder.join(LIVE)).is_err() {
+            return Ok(Vec::new());
+        }
+        let mut latest: BTreeMap<&str, (u32, &String)> = BTreeMap::new();
+        let names = file::names(&self.live_folder(key))?;
+        for name in &names {
+            let Some((writer, version)) = name.strip_suffix(".json").and_then(|stem| stem.rsplit_once('.')) else { continue };
+            let candidate = (version.parse().unwrap_or(0), name);
+            latest.entry(writer).and_modify(|known| *known = candidate.max(*known)).or_insert(candidate);
+        }
+        Ok(latest.into_values().map(|(_, name)| name.clone()).collect())
+    }
+
+    /// The parts, merged. `None` if there are none.
+    pub fn load_parts(&self, key: &StepKey) -> Result<Option<Step>, StoreError> {
+        const TRIES: usize = 3;
+        let folder = self.live_folder(key);
+        let mut merged: Option<Step> = None;
+        let mut done = std::collections::HashSet::new();
+        // A part that is replaced between the listing and the reading is found by listing again.
+        for _ in 0..TRIES {
+            let mut missed = false;
+            for name in self.part_names(key)? {
+                let writer = name.rsplitn(3, '.').last().unwrap_or_default().to_owned();
+                if done.contains(&writer) {
+                    continue;
+                }
+                let Some(mut part) = file::read(&folder.join(&name))? else {
+                    missed = true;
+                    continue;
+                };
+                done.insert(writer);
+                part.parts = vec![name];
+                match &mut merged {
+                    Some(step) => step.merge(part),
+                    None => merged = Some(part),
+                }
+            }
+            if !missed {
+                break;
+            }
+        }
+        merged.iter_mut().for_each(|step| step.nodes.sort_by_key(|node| node.groups.first().map(|group| group.ranks.first())));
+        Ok(merged)
+    }
+
+    pub(super) fn remove_parts(&self, step: &Step) {
+        // What cannot be removed now expires later.
+        let folder = self.live_folder(&step.key);
+        step.parts.iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
+        let _ = fs::remove_dir(folder);
+    }
+}
