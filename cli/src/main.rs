@@ -1,11 +1,17 @@
 //! The `mpi-check` command.
 
 mod commands;
+mod jobs;
 mod preflight;
+mod process;
 mod render;
+mod sampling;
 mod slurm;
-#[allow(dead_code, unused_imports)]
+mod supervisor;
+mod ticket;
 mod unwind;
+mod user;
+mod watcher;
 
 use std::process::ExitCode;
 

@@ -11,6 +11,7 @@ use std::{env, io, ptr};
 
 use mpi_check_protocol::{Answer, INSIDE_VARIABLE, LaunchRequest, Question, REFUSED};
 use slurm_spank::Count;
+use slurm_spank::srun::{next_argument, setting};
 
 use crate::guard::{self, Hook, Result};
 use crate::option;
@@ -55,15 +56,16 @@ pub fn check_launch(hook: &Hook) -> Result {
     set_variables(&BTreeMap::from([(RELAUNCHED_VARIABLE.to_owned(), None)]));
     let Some(site) = Site::find(hook)? else { return Ok(()) };
     let helper = spawn::start(&site, "supervise", None)?;
-    let pmi = slurm_spank::srun::setting(c"mpi").ok_or("this srun does not tell its --mpi type")?;
-    let lossy = |text: &OsString| text.to_string_lossy().into_owned();
+    let pmi = setting(c"mpi").ok_or("this srun does not tell its --mpi type")?;
     let request = LaunchRequest {
         line: env::args_os().map(|word| lossy(&word)).collect(),
-        command_index: slurm_spank::srun::next_argument(),
-        environment: original_environment().iter().map(|(name, value)| (lossy(name), lossy(value))).collect(),
+        command_index: next_argument(),
+        environment: as_text(original_environment()),
         pmi: pmi.value.unwrap_or_else(|| "none".into()),
         pmi_chosen: pmi.chosen,
         option: option::value(),
+        partition: setting(c"partition").and_then(|partition| partition.value),
+        account: setting(c"account").and_then(|account| account.value),
         srun_pid: process::id(),
         srun: env::current_exe()?.to_string_lossy().into_owned(),
         relaunched,
@@ -79,7 +81,8 @@ pub fn announce_step(hook: &Hook) -> Result {
     let nodes = get(Count::Nodes)?;
     SUPERVISOR.lock()?.iter_mut().for_each(|supervisor| supervisor.nodes = nodes);
     let (job, step, tasks) = (get(Count::Job)?, get(Count::Step)?, get(Count::Tasks)?);
-    consult(&Question::StepCreated { job, step, tasks, nodes }, CHECK_DEADLINE)
+    let environment = as_text(&env::vars_os().collect::<Vec<_>>());
+    consult(&Question::StepCreated { job, step, tasks, nodes, environment }, CHECK_DEADLINE)
 }
 
 extern "C" fn finish(status: c_int, _: *mut c_void) {
@@ -126,6 +129,14 @@ fn lost(error: io::Error) -> &'static str {
         io::ErrorKind::TimedOut => "the mpi-check command did not answer in time",
         _ => "the mpi-check command ended without an answer",
     }
+}
+
+fn lossy(text: &OsString) -> String {
+    text.to_string_lossy().into_owned()
+}
+
+fn as_text(variables: &[(OsString, OsString)]) -> BTreeMap<String, String> {
+    variables.iter().map(|(name, value)| (lossy(name), lossy(value))).collect()
 }
 
 fn original_environment() -> &'static [(OsString, OsString)] {

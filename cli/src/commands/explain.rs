@@ -10,7 +10,8 @@ use anyhow::{Context as _, bail};
 use mpi_check_core::diagnose::{Outcome, Verdict};
 use mpi_check_core::logs::{Reading, Signatures};
 
-use super::Context;
+use super::{Context, explain_job};
+use crate::jobs::Jobs;
 use crate::render::{self, progress::Progress};
 
 const STANDARD_INPUT: &str = "-";
@@ -19,6 +20,8 @@ const STANDARD_INPUT: &str = "-";
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
+  mpi-check explain                    My latest failed job
+  mpi-check explain 4711               A job, or one step: 4711.0
   mpi-check explain slurm-4711.out     A job's output, from any scheduler
   mpi-check explain job.out job.err    Both streams of one job
   mpi-check explain - < job.log.gz     Standard input
@@ -32,10 +35,20 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> {
     let signatures = Signatures::load(&context.config)?;
     let word = match arguments.targets.as_slice() {
-        [] => bail!("name a log file or a code, or give - to read standard input"),
+        [] => {
+            let (subject, verdict) = explain_job::latest_failure(&Jobs::new(context), &signatures)?;
+            answer(&subject, &verdict, context)?;
+            return Ok(ExitCode::SUCCESS);
+        }
         [only] => only.to_str(),
         _ => None,
     };
+    if let Some(job) = word.and_then(|word| word.parse().ok())
+        && let Some((subject, verdict)) = explain_job::explain(&job, &Jobs::new(context), &signatures)?
+    {
+        answer(&subject, &verdict, context)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     match word.and_then(|word| signatures.catalogue().get(word)) {
         Some(cause) if context.json => render::json(cause)?,
         Some(cause) => render::cause::print(cause)?,

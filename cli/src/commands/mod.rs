@@ -2,7 +2,12 @@
 
 mod check;
 pub mod explain;
+mod explain_job;
 mod inspect;
+mod internal;
+mod list;
+mod show;
+mod stacks;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,7 +15,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use mpi_check_core::config::Config;
 
-use crate::render;
+use crate::{render, slurm};
 
 /// The exit status of `check` and `doctor` on a certain problem.
 pub const FOUND_PROBLEM: u8 = 1;
@@ -33,6 +38,11 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Would this srun or mpirun line work? Runs nothing
     Check(check::Arguments),
+    Show(show::Arguments),
+    List(list::Arguments),
+    Stacks(stacks::Arguments),
+    #[command(flatten)]
+    Internal(internal::Command),
     Explain(explain::Arguments),
 }
 
@@ -44,12 +54,22 @@ pub struct Context {
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let named = std::env::var_os("MPI_CHECK_CONFIG").map(PathBuf::from);
+        if let Command::Internal(command) = self.command {
+            return command.run();
+        }
+        let named = std::env::var_os("MPI_CHECK_CONFIG")
+            .filter(|name| !name.is_empty())
+            .map(PathBuf::from)
+            .or_else(slurm::plugin_config);
         let config = Config::load(named.as_deref())?;
         render::say(&config.unknown_keys.iter().map(ToString::to_string).collect::<Vec<_>>());
         let context = Context { json: self.json, config };
         match self.command {
             Command::Inspect(arguments) => inspect::run(arguments, &context),
+            Command::Show(arguments) => show::run(&arguments, &context),
+            Command::List(arguments) => list::run(&arguments, &context),
+            Command::Stacks(arguments) => stacks::run(&arguments, &context),
+            Command::Internal(command) => command.run(),
             Command::Check(arguments) => check::run(arguments, &context),
             Command::Explain(arguments) => explain::run(arguments, &context),
         }

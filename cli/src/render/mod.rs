@@ -6,6 +6,9 @@ pub mod program;
 pub mod progress;
 #[allow(dead_code)]
 pub mod stacks;
+pub mod step;
+pub mod table;
+pub mod time;
 pub mod verdict;
 
 use std::io::{self, Write};

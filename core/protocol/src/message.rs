@@ -20,6 +20,11 @@ pub enum Event {
         wait_status: i32,
         at: Micros,
     },
+    /// Under `run`, a task is announced before its process exists. This is that process.
+    Forked {
+        task: u32,
+        pid: u32,
+    },
     /// The node's last task has exited; what they left behind still runs.
     TasksEnded,
     /// All of the step's processes on the node are gone.
@@ -42,8 +47,8 @@ pub enum Stream {
 pub enum Question {
     /// srun has parsed its options and has not yet asked for resources.
     Launch(LaunchRequest),
-    /// The counts are those of the first heterogeneous component.
-    StepCreated { job: u32, step: u32, tasks: u32, nodes: u32 },
+    /// The counts are those of the first heterogeneous component. By now srun's environment describes the job.
+    StepCreated { job: u32, step: u32, tasks: u32, nodes: u32, environment: BTreeMap<String, String> },
     /// srun is about to exit.
     LaunchEnded { status: i32 },
     /// A task is about to start its program.
@@ -61,6 +66,8 @@ pub struct LaunchRequest {
     pub pmi_chosen: bool,
     /// The value of `--mpi-check`, if given.
     pub option: Option<String>,
+    pub partition: Option<String>,
+    pub account: Option<String>,
     pub srun_pid: u32,
     /// The path of srun's own executable.
     pub srun: String,

@@ -29,7 +29,8 @@ impl StepKey {
             let plain = |c: char| c.is_ascii_alphanumeric() || "-_+.,[]".contains(c);
             text.chars().take(48).map(|c| if plain(c) { c } else { '-' }).collect()
         };
-        let [cluster, job, aliases, step] = [&self.cluster, &self.job, &self.aliases.join(","), &self.step].map(|text| safe(text));
+        let [cluster, job, aliases, step] =
+            [&self.cluster, &self.job, &self.aliases.join(","), &self.step].map(|text| safe(text));
         format!("{}~{cluster}~{job}~{aliases}~{}~{step}", self.submitted, self.restart)
     }
 
@@ -94,13 +95,16 @@ impl JobSpec {
             let own = leader.parse::<u64>().ok().zip(offset.parse().ok()).and_then(|(id, n)| id.checked_add(n));
             return own.is_some_and(|own| JobSpec { job: own.to_string(), step: None }.names_job(key));
         }
-        let names = |name: &String| name.strip_prefix(&self.job).is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '[', '.']));
+        let names = |name: &String| {
+            name.strip_prefix(&self.job).is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '[', '.']))
+        };
         names(&key.job) || key.aliases.iter().any(names)
     }
 
     /// The step asked for, unless what follows the dot is the server of a PBS job.
     pub fn step_within(&self, key: &StepKey) -> Option<&str> {
-        let step = self.step.as_deref().filter(|_| !key.aliases.iter().any(|alias| alias.starts_with(&self.to_string())))?;
+        let step =
+            self.step.as_deref().filter(|_| !key.aliases.iter().any(|alias| alias.starts_with(&self.to_string())))?;
         // The components of a heterogeneous step, `0+1`, share one record.
         step.split('+').next()
     }

@@ -21,11 +21,15 @@ impl Step {
         self.launch.nodes = self.launch.nodes.max(part.launch.nodes);
         let (job, other) = (&mut self.job, part.job);
         job.scheduler = job.scheduler.take().or(other.scheduler);
+        job.id = job.id.take().or(other.id);
         job.name = job.name.take().or(other.name);
         job.partition = job.partition.take().or(other.partition);
         job.account = job.account.take().or(other.account);
         job.step_nodes = job.step_nodes.take().or(other.step_nodes);
         job.cpus_per_task = job.cpus_per_task.or(other.cpus_per_task);
+        job.unused_tasks = job.unused_tasks.or(other.unused_tasks);
+        self.supervisor = self.supervisor.take().or(part.supervisor);
+        self.takes_requests |= part.takes_requests;
         self.slurm_steps.extend(part.slurm_steps);
         self.slurm_steps.sort_unstable();
         self.slurm_steps.dedup();
@@ -35,7 +39,9 @@ impl Step {
         self.launcher_output.push_str(&part.launcher_output);
         let indices: Vec<usize> = part.setups.into_iter().map(|setup| self.add_setup(setup)).collect();
         for mut node in part.nodes {
-            node.groups.iter_mut().for_each(|group| group.setup = indices.get(group.setup).copied().unwrap_or(usize::MAX));
+            node.groups
+                .iter_mut()
+                .for_each(|group| group.setup = indices.get(group.setup).copied().unwrap_or(usize::MAX));
             self.nodes.push(node);
         }
         self.stacks.extend(part.stacks);

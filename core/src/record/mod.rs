@@ -13,7 +13,7 @@ pub use key::{JobSpec, LAUNCHER_STEP, NotAJob, StepKey};
 use mpi_check_protocol::{Micros, Mode};
 pub use node::{Exit, Fate, Group, Leftover, Life, Memory, Node, RankReport};
 use serde::{Deserialize, Serialize};
-pub use store::{Entry, Store, StoreError};
+pub use store::{Entry, SUPERVISOR, Store, StoreError};
 
 use crate::Environment;
 use crate::inspect::{MpiStack, Program};
@@ -32,6 +32,12 @@ pub struct Step {
     /// Whether `launch` and `mode` are the supervisor's account, which knows more than a node's.
     #[serde(default)]
     pub supervised: bool,
+    /// Its watchers take requests through the store, as they do under `run` and `trace`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub takes_requests: bool,
+    /// Under `run`: its host, pid and birth in clock ticks, by which to tell whether it still runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub supervisor: Option<(String, u32, u64)>,
     #[serde(default)]
     pub launch: Launch,
     #[serde(default)]
@@ -72,23 +78,29 @@ pub struct Step {
 pub struct Job {
     /// `slurm`, `pbs` or `lsf`; `None` outside any.
     pub scheduler: Option<String>,
+    /// The ID that Slurm gave to a job which `mpi-check run -- srun` made, after the key was chosen.
+    pub id: Option<String>,
     pub name: Option<String>,
     pub partition: Option<String>,
     pub account: Option<String>,
     /// The nodes that should report, as Slurm writes them.
     pub step_nodes: Option<String>,
     pub cpus_per_task: Option<u32>,
+    /// For a batch script that launched nothing: the tasks that its job had asked for.
+    pub unused_tasks: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ending {
     pub at: Micros,
-    /// How `srun` or `mpirun` ended.
+    /// How `srun` or `mpirun` ended; `None` where nobody was left to see it.
     pub exit: Option<Exit>,
-    /// A signal that `mpi-check run` was sent and passed on.
+    /// A signal that `mpi-check run` was sent and passed on, and when.
     pub interrupted_by: Option<i32>,
+    pub signalled: Option<Micros>,
     pub stopped: Option<Stop>,
+    pub stopped_at: Option<Micros>,
     /// Asked only where ranks were killed or never reported.
     pub scheduler: Option<SchedulerView>,
 }
@@ -181,7 +193,8 @@ impl Step {
 
     pub fn is_complete(&self) -> bool {
         let refused_at_once = self.nodes.is_empty() && self.stopped() == Some(Stop::Refused);
-        self.ending.is_some() && (self.nodes_have_finished() || refused_at_once)
+        refused_at_once
+            || (self.ending.as_ref().is_some_and(|ending| ending.exit.is_some()) && self.nodes_have_finished())
     }
 
     pub fn stopped(&self) -> Option<Stop> {

@@ -19,6 +19,12 @@ pub struct Node {
     /// False until the node has seen its last rank end.
     pub complete: bool,
     pub groups: Vec<Group>,
+    /// The ID of its heterogeneous component, where that is not the leading one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub component: Option<u32>,
+    /// Slurm's step that runs the launcher's daemon there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub daemon_step: Option<String>,
     /// Its tasks were not started, since the launch cannot work there.
     #[serde(skip_serializing_if = "is_default")]
     pub refused: bool,
@@ -94,7 +100,9 @@ pub struct Memory {
 pub struct Leftover {
     pub pid: u32,
     pub name: String,
-    /// Whether mpi-check ended it.
+    /// Set where it is one of the launch's ranks, and not a process that a rank left behind.
+    pub rank: Option<u32>,
+    /// Whether it was ended.
     pub ended: bool,
 }
 
@@ -153,7 +161,7 @@ pub struct RankReport {
 impl Node {
     /// Groups the ranks. Where their different outputs exceed this node's share among `nodes`, the ranks that failed by
     /// themselves, and first, keep theirs.
-    pub fn new(name: &str, nodes: u32, ranks: &[RankReport]) -> Node {
+    pub fn group(nodes: u32, ranks: &[RankReport]) -> Vec<Group> {
         let mut room = (STEP_OUTPUT_BYTES / nodes.max(1) as usize).clamp(NODE_OUTPUT_BYTES.0, NODE_OUTPUT_BYTES.1);
         let mut by_interest: Vec<&RankReport> = ranks.iter().collect();
         by_interest.sort_by_key(|rank| {
@@ -180,7 +188,7 @@ impl Node {
         };
         let mut groups: Vec<Group> = members.into_iter().map(group).collect();
         groups.sort_by_key(|group| group.ranks.first());
-        Node { name: name.to_owned(), groups, ..Node::default() }
+        groups
     }
 }
 
@@ -202,17 +210,18 @@ mod tests {
     #[test]
     fn identical_ranks_are_stored_once() {
         let killed = |number| rank(number, Exit::Signal(9), "lost\n");
-        let node = Node::new("n1", 1, &[killed(3), rank(2, Exit::Code(3), "no mesh\n"), killed(0), killed(1)]);
-        assert_eq!(node.groups.iter().map(|group| group.ranks.to_string()).collect::<Vec<_>>(), ["0-1,3", "2"]);
-        assert_eq!(node.groups[0].life_of(3), Some(&Life(103, 1, 2)));
+        let groups = Node::group(1, &[killed(3), rank(2, Exit::Code(3), "no mesh\n"), killed(0), killed(1)]);
+        assert_eq!(groups.iter().map(|group| group.ranks.to_string()).collect::<Vec<_>>(), ["0-1,3", "2"]);
+        assert_eq!(groups[0].life_of(3), Some(&Life(103, 1, 2)));
     }
 
     #[test]
     fn in_a_huge_step_the_culprit_keeps_its_words() {
-        let mut ranks: Vec<_> = (0..127).map(|n| rank(n, Exit::Signal(9), &format!("rank {n} lost\n").repeat(99))).collect();
+        let mut ranks: Vec<_> =
+            (0..127).map(|n| rank(n, Exit::Signal(9), &format!("rank {n} lost\n").repeat(99))).collect();
         ranks.push(rank(127, Exit::Code(3), "no mesh\n"));
-        let node = Node::new("n1", 8192, &ranks);
-        assert_eq!(node.groups.last().unwrap().stderr, "no mesh\n");
-        assert!(node.groups.iter().map(|group| group.stderr.len()).sum::<usize>() <= NODE_OUTPUT_BYTES.0);
+        let groups = Node::group(8192, &ranks);
+        assert_eq!(groups.last().unwrap().stderr, "no mesh\n");
+        assert!(groups.iter().map(|group| group.stderr.len()).sum::<usize>() <= NODE_OUTPUT_BYTES.0);
     }
 }

@@ -9,8 +9,10 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, tee};
 
-/// A stream is reported once it pauses for this long, so a busy one costs the watcher nothing.
+/// A stream is reported once it pauses for this long, so a busy one costs the watcher nothing. Each report
+/// lengthens the pause, so neither does one that prints its progress for days.
 const PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 pub struct Tap {
     pub task: u32,
@@ -20,13 +22,14 @@ pub struct Tap {
     /// Slurm's pipe is full. Ours then fills as well, and the task waits as it would without us.
     blocked: bool,
     tail: Vec<u8>,
+    pause: Duration,
     /// When to report a tail that the watcher has not seen.
     pub due: Option<Instant>,
 }
 
 impl Tap {
     pub fn new(task: u32, stream: Stream, from: OwnedFd, to: OwnedFd) -> Tap {
-        Tap { task, stream, pipes: Some((from, to)), blocked: false, tail: Vec::new(), due: None }
+        Tap { task, stream, pipes: Some((from, to)), blocked: false, tail: Vec::new(), pause: PAUSE, due: None }
     }
 
     pub fn interest(&self) -> Option<PollFd<'_>> {
@@ -56,7 +59,7 @@ impl Tap {
         self.tail.drain(..(self.tail.len() + fresh.len()).saturating_sub(TAIL_BYTES));
         self.tail.extend_from_slice(fresh);
         // The time at which Slurm speaks is evidence in itself.
-        self.due = Some(Instant::now() + if self.stream == Stream::Slurm { Duration::ZERO } else { PAUSE });
+        self.due = Some(Instant::now() + if self.stream == Stream::Slurm { Duration::ZERO } else { self.pause });
         true
     }
 
@@ -65,6 +68,7 @@ impl Tap {
         if self.due.is_some() {
             let told = watcher.tell(&Event::Output { task: self.task, stream: self.stream }, &self.tail, patience);
             let busy = told.is_err_and(|error| error.kind() == std::io::ErrorKind::TimedOut);
+            self.pause = (self.pause + PAUSE / 4).min(LONGEST_PAUSE);
             self.due = busy.then(|| Instant::now() + PAUSE);
         }
     }

@@ -57,7 +57,9 @@ pub fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
 pub fn bytes(path: &Path) -> Result<Option<Vec<u8>>, StoreError> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
     let mut file = match OpenOptions::new().read(true).custom_flags(flags).open(path) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle) => return Ok(None),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle) => {
+            return Ok(None);
+        }
         file => file.map_err(StoreError::reading(path))?,
     };
     if !file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MOST_BYTES) {
@@ -80,7 +82,10 @@ impl Step {
             format: u32,
         }
         let step = serde_json::from_slice::<Step>(bytes);
-        let format = step.as_ref().map(|step| step.format).or_else(|_| serde_json::from_slice(bytes).map(|v: Versioned| v.format));
+        let format = step
+            .as_ref()
+            .map(|step| step.format)
+            .or_else(|_| serde_json::from_slice(bytes).map(|v: Versioned| v.format));
         if let Some(format) = format.ok().filter(|&format| format > FORMAT) {
             return Err(StoreError::Newer { path: path.to_owned(), format });
         }
@@ -98,5 +103,8 @@ pub fn names(folder: &Path) -> Result<Vec<String>, StoreError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.map_err(StoreError::reading(folder))?,
     };
-    Ok(entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).filter(|name| !name.starts_with('.')).collect())
+    Ok(entries
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+        .filter(|name| !name.starts_with('.'))
+        .collect())
 }

@@ -1,10 +1,17 @@
 //! The parts of steps that are not merged yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{LIVE, Store, StoreError, file};
 use crate::record::{Step, StepKey};
+
+/// The writer of the part that describes the launch.
+pub const SUPERVISOR: &str = "supervisor";
+const NOTE: &str = ".note";
 
 impl Store {
     /// Replaces what `writer` stored before. Its versions count from 1.
@@ -34,7 +41,9 @@ impl Store {
         let mut latest: BTreeMap<&str, (u32, &String)> = BTreeMap::new();
         let names = file::names(&self.live_folder(key))?;
         for name in &names {
-            let Some((writer, version)) = name.strip_suffix(".json").and_then(|stem| stem.rsplit_once('.')) else { continue };
+            let Some((writer, version)) = name.strip_suffix(".json").and_then(|stem| stem.rsplit_once('.')) else {
+                continue;
+            };
             let candidate = (version.parse().unwrap_or(0), name);
             latest.entry(writer).and_modify(|known| *known = candidate.max(*known)).or_insert(candidate);
         }
@@ -43,10 +52,15 @@ impl Store {
 
     /// The parts, merged. `None` if there are none.
     pub fn load_parts(&self, key: &StepKey) -> Result<Option<Step>, StoreError> {
+        self.merge_parts(key, None)
+    }
+
+    /// The same, with the supervisor's part as its caller has it, which may be newer than the stored one.
+    pub fn merge_parts(&self, key: &StepKey, supervisors: Option<Step>) -> Result<Option<Step>, StoreError> {
         const TRIES: usize = 3;
         let folder = self.live_folder(key);
-        let mut merged: Option<Step> = None;
-        let mut done = std::collections::HashSet::new();
+        let mut done: HashSet<String> = supervisors.iter().map(|_| SUPERVISOR.to_owned()).collect();
+        let mut merged = supervisors;
         // A part that is replaced between the listing and the reading is found by listing again.
         for _ in 0..TRIES {
             let mut missed = false;
@@ -70,14 +84,40 @@ impl Store {
                 break;
             }
         }
-        merged.iter_mut().for_each(|step| step.nodes.sort_by_key(|node| node.groups.first().map(|group| group.ranks.first())));
+        merged
+            .iter_mut()
+            .for_each(|step| step.nodes.sort_by_key(|node| node.groups.first().map(|group| group.ranks.first())));
         Ok(merged)
     }
 
-    pub(super) fn remove_parts(&self, step: &Step) {
+    /// Leaves a note for those who watch a step's folder, such as a request to its watchers or a reply.
+    pub fn post(&self, key: &StepKey, name: &str, content: &impl Serialize) -> Result<(), StoreError> {
+        file::write(&self.live_folder(key).join(format!("{name}{NOTE}")), content)
+    }
+
+    /// The names of the notes. `None` where the step has no parts, as after it was merged.
+    pub fn notes(&self, key: &StepKey) -> Result<Option<Vec<String>>, StoreError> {
+        let names = file::names(&self.live_folder(key))?;
+        let notes = names.iter().filter_map(|name| Some(name.strip_suffix(NOTE)?.to_owned()));
+        Ok((!names.is_empty()).then(|| notes.collect()))
+    }
+
+    /// Reads a note and removes it.
+    pub fn take_note<T: DeserializeOwned>(&self, key: &StepKey, name: &str) -> Option<T> {
+        let path = self.live_folder(key).join(format!("{name}{NOTE}"));
+        let bytes = file::bytes(&path).ok()??;
+        fs::remove_file(path).ok()?;
+        serde_json::from_slice(&bytes).ok()
+    }
+
+    pub(super) fn remove_parts(&self, key: &StepKey, step: &Step) {
         // What cannot be removed now expires later.
-        let folder = self.live_folder(&step.key);
-        step.parts.iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
+        let folder = self.live_folder(key);
+        let notes = file::names(&folder)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|name| name.ends_with(NOTE) || name.starts_with(SUPERVISOR));
+        step.parts.iter().cloned().chain(notes).for_each(|name| drop(fs::remove_file(folder.join(name))));
         let _ = fs::remove_dir(folder);
     }
 }

@@ -17,6 +17,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub use file::StoreError;
+pub use live::SUPERVISOR;
 
 use super::{JobSpec, Step, StepKey};
 
@@ -61,13 +62,16 @@ impl Store {
             return Err(StoreError::NotOwn(self.folder.clone()));
         }
         if entry.mode() & 0o077 != 0 {
-            fs::set_permissions(&self.folder, PermissionsExt::from_mode(0o700)).map_err(StoreError::writing(&self.folder))?;
+            fs::set_permissions(&self.folder, PermissionsExt::from_mode(0o700))
+                .map_err(StoreError::writing(&self.folder))?;
         }
         Ok(true)
     }
 
     fn create(&self, inside: &Path) -> Result<(), StoreError> {
-        let create = |folder: &Path| DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::writing(folder));
+        let create = |folder: &Path| {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::writing(folder))
+        };
         if !self.exists()? {
             create(&self.folder)?;
             self.exists()?;
@@ -84,12 +88,16 @@ impl Store {
     }
 
     /// Stores the whole step as one file, and removes its parts.
-    pub fn finish(&self, step: &Step) -> Result<(), StoreError> {
+    pub fn finish(&self, parts_key: &StepKey, step: &Step) -> Result<(), StoreError> {
         self.create(&self.folder)?;
         file::write(&self.finished_file(&step.key), step)?;
         // Only the parts that went into it: a node that reports late is still read together with the rest.
-        self.remove_parts(step);
+        self.remove_parts(parts_key, step);
         Ok(())
+    }
+
+    pub fn is_finished(&self, key: &StepKey) -> bool {
+        self.finished_file(key).exists()
     }
 
     /// Every step, the latest submitted first.
@@ -108,7 +116,8 @@ impl Store {
 
     /// The steps of the latest job that has this name, oldest first; those of `cluster` if it has any.
     pub fn find(&self, spec: &JobSpec, cluster: Option<&str>) -> Result<Vec<StepKey>, StoreError> {
-        let mut keys: Vec<StepKey> = self.entries()?.into_iter().map(|entry| entry.key).filter(|key| spec.names_job(key)).collect();
+        let mut keys: Vec<StepKey> =
+            self.entries()?.into_iter().map(|entry| entry.key).filter(|key| spec.names_job(key)).collect();
         let latest = keys.iter().find(|key| Some(key.cluster.as_str()) == cluster).or(keys.first()).cloned();
         let Some(latest) = latest else { return Ok(keys) };
         keys.retain(|key| key.cluster == latest.cluster && (key.submitted == latest.submitted || key.submitted == 0));

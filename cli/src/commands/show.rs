@@ -1,0 +1,142 @@
+//! `mpi-check show`: what was recorded of a job. The JSON here is a stable interface, unlike the record's own layout.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use mpi_check_core::record::{Exit, Group, JobSpec, Life, Node, Step};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Context;
+use crate::jobs::Jobs;
+use crate::render::time::iso;
+use crate::render::{self, step};
+
+/// Show what was recorded: the MPI, the injected environment, every rank's exit and last output
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// As Slurm spells it: 123, 123.0, 123.batch, 123_4, 123+1
+    job: JobSpec,
+}
+
+#[derive(Serialize)]
+struct Answer<'a> {
+    job: String,
+    complete: bool,
+    steps: Vec<StepView<'a>>,
+}
+
+#[derive(Serialize)]
+struct StepView<'a> {
+    #[serde(flatten)]
+    facts: Value,
+    ranks: Vec<RankView<'a>>,
+}
+
+#[derive(Serialize)]
+struct RankView<'a> {
+    rank: u32,
+    node: &'a str,
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    /// How a script or wrapper around the rank ended, where that differs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wrapper: Option<Exit>,
+    out_of_memory: bool,
+    pid: Option<u32>,
+    start: Option<String>,
+    end: Option<String>,
+    /// Its place in the order of deaths, from 1.
+    order: Option<usize>,
+    /// An index into `setups`.
+    setup: usize,
+}
+
+pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
+    let jobs = Jobs::new(context);
+    let steps = jobs.steps(&arguments.job)?;
+    if context.json {
+        let views = steps.iter().map(|step| StepView { facts: facts(step, jobs.is_running(step)), ranks: ranks(step) });
+        render::json(&Answer {
+            job: arguments.job.job.clone(),
+            complete: steps.iter().all(Step::is_complete),
+            steps: views.collect(),
+        })?;
+    } else {
+        let pages: Vec<Vec<String>> = steps.iter().map(|step| step::lines(step, jobs.is_running(step))).collect();
+        render::print(&pages.join(&String::new()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn facts(step: &Step, is_running: bool) -> Value {
+    let (exit_code, signal) = split(step.ending.as_ref().and_then(|ending| ending.exit));
+    let output = |(ranks, stream, text)| json!({ "ranks": format!("{ranks}"), "stream": stream, "text": text });
+    let node = |node: &Node| json!({ "name": node.name, "complete": node.complete, "memory": node.memory, "leftovers": node.leftovers, "shared_memory": node.shared_memory });
+    json!({
+        "job": step.key.job_name(),
+        "step": step.step_name(),
+        "cluster": step.key.cluster,
+        "restart": step.key.restart,
+        "complete": step.is_complete(),
+        "running": is_running,
+        "mode": step.mode,
+        "command": step.launch.line,
+        "pmi": step.launch.pmi,
+        "launcher": step.launch.launcher,
+        "mpi": step.mpi(),
+        "injected": step::injected(step),
+        "start": iso(step.started),
+        "end": step.ending.as_ref().map(|ending| iso(ending.at)),
+        "exit_code": exit_code,
+        "signal": signal,
+        "setups": step.setups,
+        "nodes": step.nodes.iter().map(node).collect::<Vec<_>>(),
+        "output": step::grouped_outputs(step).into_iter().map(output).collect::<Vec<_>>(),
+        "launcher_output": step.launcher_output,
+        "crashes": step.crashes,
+        "stacks": step.stacks.last(),
+    })
+}
+
+fn split(exit: Option<Exit>) -> (Option<i32>, Option<i32>) {
+    match exit {
+        Some(Exit::Code(code)) => (Some(code), None),
+        Some(Exit::Signal(number)) => (None, Some(number)),
+        Some(Exit::Unknown) | None => (None, None),
+    }
+}
+
+fn ranks(step: &Step) -> Vec<RankView<'_>> {
+    let order = step::death_order(step);
+    let mut ranks: Vec<RankView> = Vec::new();
+    for (node, group) in step.groups() {
+        let lives = group.lives.iter().map(Some).chain(std::iter::repeat(None));
+        ranks.extend(group.ranks.iter().zip(lives).map(|(rank, life)| view(rank, life, node, group, &order)));
+    }
+    ranks.sort_by_key(|view| view.rank);
+    ranks
+}
+
+fn view<'a>(
+    rank: u32,
+    life: Option<&Life>,
+    node: &'a Node,
+    group: &Group,
+    order: &BTreeMap<u32, usize>,
+) -> RankView<'a> {
+    let (exit_code, signal) = split(group.fate.real_exit());
+    RankView {
+        rank,
+        node: &node.name,
+        exit_code,
+        signal,
+        wrapper: group.fate.exit.filter(|_| group.fate.exit != group.fate.real_exit()),
+        out_of_memory: group.fate.out_of_memory,
+        pid: life.map(|life| life.0),
+        start: life.map(|life| iso(life.1)),
+        end: life.and_then(Life::ended).map(iso),
+        order: order.get(&rank).copied(),
+        setup: group.setup,
+    }
+}

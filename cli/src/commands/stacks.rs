@@ -1,0 +1,58 @@
+//! `mpi-check stacks`: where the ranks of a running job are.
+
+use std::process::ExitCode;
+
+use anyhow::{Context as _, bail};
+use mpi_check_core::record::{JobSpec, Step};
+use mpi_check_core::stacks::{Assessment, StackGroup, assess};
+use serde_json::json;
+
+use super::Context;
+use crate::jobs::Jobs;
+use crate::{render, sampling};
+
+/// Show where the ranks of a running job are, grouped by call path with the odd ones first
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// As Slurm spells it. Of a job that has ended, the stacks that were saved are shown
+    job: JobSpec,
+}
+
+pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
+    let jobs = Jobs::new(context);
+    let steps = jobs.steps(&arguments.job)?;
+    let running = steps
+        .iter()
+        .filter(|step| jobs.is_running(step))
+        .max_by_key(|step| (step.key.step != "batch", step.uses_mpi()));
+    let (step, samples): (&Step, _) = match (running, steps.iter().rfind(|step| !step.stacks.is_empty())) {
+        (Some(step), _) => (step, sampling::sample(step, &jobs.store, Some(&jobs.slurm))),
+        (None, Some(step)) => (step, step.stacks.clone()),
+        (None, None) => {
+            bail!("job {} has ended, and no stacks were taken while it ran; try `mpi-check explain {0}`", arguments.job)
+        }
+    };
+    let last = samples.last().with_context(|| format!("no node of job {} answered", step.name()))?;
+    let (assessment, sentence) = match assess(&samples) {
+        Assessment::Deadlock(_) => ("deadlock", "every rank stayed in the same MPI call".to_owned()),
+        Assessment::Straggler { ranks, .. } => ("straggler", format!("the others wait in MPI for {}", ranks.phrase())),
+        Assessment::Computing => ("computing", "the ranks are at work".to_owned()),
+        Assessment::Unknown => ("unknown", "too few ranks could be read to tell whether they move".to_owned()),
+    };
+    if context.json {
+        let group = |group: &StackGroup| json!({ "ranks": group.ranks.to_string(), "nodes": group.nodes, "waiting": group.activity().is_waiting(), "frames": group.frames });
+        render::json(&json!({
+            "job": step.key.job_name(),
+            "step": step.step_name(),
+            "running": running.is_some(),
+            "taken": render::time::iso(last.taken),
+            "assessment": assessment,
+            "groups": last.groups.iter().map(group).collect::<Vec<_>>(),
+            "unreadable": last.unreadable,
+        }))?;
+    } else {
+        let heading = format!("job {} at {}: {sentence}", step.name(), render::time::local(last.taken));
+        render::print(&[vec![heading], render::stacks::lines(last)].concat())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

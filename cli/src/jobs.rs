@@ -1,0 +1,78 @@
+//! Finds a job's steps for the commands that are given one.
+
+use anyhow::bail;
+use mpi_check_core::record::{JobSpec, LAUNCHER_STEP, Step, StepKey, Store};
+
+use crate::commands::Context;
+use crate::slurm::Slurm;
+use crate::slurm::conf::SlurmConf;
+use crate::{process, render, user};
+
+pub struct Jobs {
+    pub store: Store,
+    pub slurm: Slurm,
+    /// Several clusters can share one home folder, and their job IDs overlap.
+    cluster: Option<String>,
+}
+
+impl Jobs {
+    pub fn new(context: &Context) -> Jobs {
+        let environment = process::lossy_environment(std::env::vars_os());
+        let cluster = SlurmConf::find(&environment).and_then(|conf| conf.get("ClusterName").map(str::to_lowercase));
+        Jobs { store: user::store(&context.config), slurm: Slurm::on_path(&environment), cluster }
+    }
+
+    /// The keys of the steps that a user means, oldest first. A launch by `mpirun` has to be opened to tell.
+    pub fn keys(&self, spec: &JobSpec) -> anyhow::Result<Vec<StepKey>> {
+        let mut keys = self.store.find(spec, self.cluster.as_deref())?;
+        let is_launch_in = |key: &StepKey, name: &str| {
+            key.step.starts_with(LAUNCHER_STEP) && self.store.load(key).is_ok_and(|step| step.is_named(name))
+        };
+        keys.retain(|key| spec.step_within(key).is_none_or(|name| key.step == name || is_launch_in(key, name)));
+        Ok(keys)
+    }
+
+    /// Each step that opens. One that does not is reported, and is the error if there is no other.
+    pub fn load<'a>(&'a self, keys: &'a [StepKey]) -> impl Iterator<Item = anyhow::Result<Step>> + 'a {
+        let mut has_loaded = false;
+        keys.iter().enumerate().filter_map(move |(index, key)| match self.store.load(key) {
+            Ok(step) => {
+                has_loaded = true;
+                Some(Ok(step))
+            }
+            Err(error) if !has_loaded && index + 1 == keys.len() => Some(Err(error.into())),
+            Err(error) => {
+                render::say(&[error.to_string()]);
+                None
+            }
+        })
+    }
+
+    /// The recorded steps of a job that must have some, in the order of their starts.
+    pub fn steps(&self, spec: &JobSpec) -> anyhow::Result<Vec<Step>> {
+        let keys = self.keys(spec)?;
+        if keys.is_empty() {
+            bail!(
+                "there is no record of job {spec} in {}; `mpi-check list` shows the jobs that have one",
+                self.store.folder().display()
+            );
+        }
+        let mut steps = self.load(&keys).collect::<anyhow::Result<Vec<Step>>>()?;
+        steps.sort_by_key(|step| step.started);
+        Ok(steps)
+    }
+
+    /// A record without an ending is of a running step, or of one whose supervisor was killed. Slurm knows which.
+    pub fn is_running(&self, step: &Step) -> bool {
+        if step.ending.is_some() || step.nodes_have_finished() {
+            return false;
+        }
+        let is_slurms = step.job.scheduler.as_deref() == Some("slurm")
+            && self.cluster.as_ref().is_none_or(|cluster| *cluster == step.key.cluster);
+        let name = Some(step.key.step.as_str()).filter(|name| !name.starts_with(LAUNCHER_STEP));
+        let job = step.job.id.as_ref().unwrap_or(&step.key.job);
+        let own_process = step.supervisor.as_ref().filter(|(host, ..)| *host == process::host_name());
+        let lives = own_process.map(|&(_, pid, birth)| process::stat(pid).is_some_and(|stat| stat.starttime == birth));
+        lives.or_else(|| is_slurms.then(|| self.slurm.is_running(job, name)).flatten()).unwrap_or(true)
+    }
+}

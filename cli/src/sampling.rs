@@ -1,0 +1,117 @@
+//! Samples the stacks of all living ranks of a step: through an overlapping `srun`, or through the watchers where
+//! they take requests.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use mpi_check_core::hostlist;
+use mpi_check_core::record::{Step, Store};
+use mpi_check_core::stacks::{RankStack, Snapshot};
+use mpi_check_protocol::{Micros, now};
+use serde::{Deserialize, Serialize};
+
+use crate::process::Pid;
+use crate::slurm::Slurm;
+
+/// Enough, over more than a second, to tell a rank that waits from one that passes through MPI.
+const SAMPLES: usize = 4;
+const INTERVAL: Duration = Duration::from_millis(400);
+const DEADLINE: Duration = Duration::from_secs(60);
+const REPLY_DEADLINE: Duration = Duration::from_secs(20);
+
+/// Notes in the store: this and a time ask for stacks, and a reply's name adds `.` and its writer.
+pub const REQUEST_NOTE: &str = "stacks-";
+
+/// srun keeps only short lines of different nodes apart.
+const LINE_CHARACTERS: usize = 200;
+
+/// A rank's number and its pid.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Target(pub u32, pub Pid);
+
+pub type Targets = BTreeMap<String, Vec<Target>>;
+
+/// On a node: the snapshots of its ranks, oldest first.
+pub fn sample_here(node: &str, mut read: impl FnMut() -> Vec<RankStack>) -> Vec<Snapshot> {
+    let sample = |index: usize| {
+        thread::sleep(if index == 0 { Duration::ZERO } else { INTERVAL });
+        Snapshot::of_node(now(), node, read())
+    };
+    (0..SAMPLES).map(sample).collect()
+}
+
+/// A node's snapshots as lines that survive being mixed with those of other nodes.
+pub fn as_lines(node: &str, snapshots: &[Snapshot]) -> serde_json::Result<String> {
+    let characters: Vec<char> = serde_json::to_string(snapshots)?.chars().collect();
+    Ok(characters.chunks(LINE_CHARACTERS).map(|chunk| format!("{node} {}\n", String::from_iter(chunk))).collect())
+}
+
+/// The snapshots of the whole step, oldest first. Empty if no node answered.
+pub fn sample(step: &Step, store: &Store, slurm: Option<&Slurm>) -> Vec<Snapshot> {
+    let by_node = match slurm {
+        _ if step.takes_requests => through_watchers(step, store),
+        Some(slurm) => through_srun(step, slurm),
+        None => Vec::new(),
+    };
+    let merged = |index: usize| Snapshot::merge(by_node.iter().filter_map(|snapshots| snapshots.get(index).cloned()));
+    (0..if by_node.is_empty() { 0 } else { SAMPLES }).map(merged).collect()
+}
+
+fn through_srun(step: &Step, slurm: &Slurm) -> Vec<Vec<Snapshot>> {
+    let mut by_job: BTreeMap<String, Targets> = BTreeMap::new();
+    for (node, group) in step.groups().filter(|(_, group)| group.fate.real_exit().is_none()) {
+        let job = node.component.map_or(step.key.job.clone(), |job| job.to_string());
+        let targets = group.ranks.iter().zip(&group.lives).map(|(rank, life)| Target(rank, life.0));
+        by_job.entry(job).or_default().entry(node.name.clone()).or_default().extend(targets);
+    }
+    let probe = |(job, targets): (String, Targets)| {
+        // The plugin starts us by our full path, which unlike /proc/self/exe survives an upgrade.
+        let own = env::args().next().filter(|path| path.starts_with('/'));
+        let own = own.or_else(|| env::current_exe().ok()?.into_os_string().into_string().ok())?;
+        let (nodes, count) = (hostlist::compress(targets.keys()), targets.len().to_string());
+        let place =
+            ["--jobid", &job, "--nodelist", &nodes, "--nodes", &count, "--ntasks", &count, "--ntasks-per-node=1"];
+        let modest = [
+            "--overlap",
+            "--mem=0",
+            "--gres=none",
+            "--cpu-bind=none",
+            "--mpi=none",
+            "--kill-on-bad-exit=0",
+            "--wait=0",
+        ];
+        let arguments = [&place[..], &modest, &["--chdir=/", "--job-name=mpi-check", &own, "probe"]].concat();
+        slurm.run("srun", &arguments, serde_json::to_vec(&targets).ok()?, DEADLINE).map(|(text, _)| text)
+    };
+    let outputs: Vec<String> = by_job.into_iter().filter_map(probe).collect();
+    let mut texts: BTreeMap<(usize, &str), String> = BTreeMap::new();
+    for (job, output) in outputs.iter().enumerate() {
+        output
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .for_each(|(node, text)| texts.entry((job, node)).or_default().push_str(text));
+    }
+    texts.values().filter_map(|text| serde_json::from_str(text).ok()).collect()
+}
+
+fn through_watchers(step: &Step, store: &Store) -> Vec<Vec<Snapshot>> {
+    let asked: Micros = now();
+    let request = format!("{REQUEST_NOTE}{asked}");
+    let expected =
+        step.nodes.iter().filter(|node| node.groups.iter().any(|group| group.fate.real_exit().is_none())).count();
+    let (mut replies, deadline) = (Vec::new(), Instant::now() + REPLY_DEADLINE);
+    let mut is_open = store.post(&step.key, &request, &()).is_ok();
+    while is_open && replies.len() < expected && Instant::now() < deadline {
+        thread::sleep(INTERVAL / 2);
+        let notes = store.notes(&step.key).ok().flatten();
+        is_open = notes.is_some();
+        let own = notes
+            .into_iter()
+            .flatten()
+            .filter(|note| note.strip_prefix(&request).is_some_and(|rest| rest.starts_with('.')));
+        replies.extend(own.filter_map(|note| store.take_note::<Vec<Snapshot>>(&step.key, &note)));
+    }
+    store.take_note::<()>(&step.key, &request);
+    replies
+}

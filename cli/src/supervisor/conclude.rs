@@ -1,0 +1,147 @@
+//! Merges an ended step's parts into its record, and words the verdict.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use mpi_check_core::config::Config;
+use mpi_check_core::diagnose::{self, Verdict};
+use mpi_check_core::record::{Ending, Exit, LAUNCHER_STEP, Step, StepKey, Stop, Store};
+use mpi_check_core::{hostlist, launch};
+use mpi_check_protocol::Mode;
+
+use super::{OVER_NOTE, admit, locate_crash, signatures};
+use crate::render;
+use crate::slurm::Slurm;
+
+/// How long nodes may stay silent after a failure. An srun that was aborted does not wait for them.
+const NODE_PATIENCE: Duration = Duration::from_secs(3);
+/// Launchers return before their daemons' steps are over, even when all went well.
+const LAUNCHER_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Conclusion<'a> {
+    pub store: &'a Store,
+    pub config: &'a Config,
+    pub slurm: Option<&'a Slurm>,
+    /// The codes of the warnings that were given already.
+    pub said: &'a [String],
+}
+
+#[derive(Default)]
+pub struct Concluded {
+    pub lines: Vec<String>,
+    pub stopped: Option<Stop>,
+}
+
+impl Conclusion<'_> {
+    /// `header` is the supervisor's part as it stands now, if the supervisor is the caller.
+    pub fn conclude(&self, key: &StepKey, header: Option<Step>, mut ending: Ending) -> Concluded {
+        let mut step = match self.gather(key, header, &ending) {
+            Ok(Some(step)) => step,
+            Ok(None) => return Concluded::default(),
+            Err(error) => {
+                return Concluded { lines: vec![format!("this step has no verdict: {error}")], stopped: ending.stopped };
+            }
+        };
+        if step.nodes.iter().any(|node| node.refused) {
+            ending.stopped = Some(Stop::Refused);
+        }
+        let was_cut_short = !step.nodes_have_finished()
+            || step
+                .groups()
+                .any(|(_, group)| matches!(group.fate.exit, Some(Exit::Signal(libc::SIGTERM | libc::SIGKILL))));
+        if was_cut_short && ending.stopped.is_none() && ending.exit != Some(Exit::Code(0)) {
+            ending.scheduler = self.slurm.and_then(|slurm| slurm.view(&key.job, &diagnose::silent_nodes(&step)));
+        }
+        let stopped = ending.stopped;
+        step.ending = Some(ending);
+        if let Some(id) = step.job.id.take() {
+            step.key.aliases.push(id);
+        }
+        locate_crash(&mut step);
+        step.condense();
+        let mut lines = self.lines(&step);
+        if let Err(error) = self.store.finish(key, &step) {
+            lines.push(format!("this step is not recorded: {error}"));
+        }
+        Concluded { lines, stopped }
+    }
+
+    /// Waits, within reason, until every node has told how its ranks ended.
+    fn gather(&self, key: &StepKey, header: Option<Step>, ending: &Ending) -> anyhow::Result<Option<Step>> {
+        let (mut last_news, mut names, mut step) = (Instant::now(), Vec::new(), None::<Step>);
+        let is_launcher = key.step.starts_with(LAUNCHER_STEP);
+        let patience = match ending.exit {
+            _ if ending.stopped == Some(Stop::Refused) && ending.exit.is_none() => Duration::ZERO,
+            // srun has waited for every node's last task, and so for its part.
+            Some(Exit::Code(0)) if !is_launcher => Duration::ZERO,
+            Some(Exit::Code(0)) => LAUNCHER_PATIENCE,
+            _ => NODE_PATIENCE,
+        };
+        let mut has_hurried = !is_launcher;
+        loop {
+            let current = self.store.part_names(key)?;
+            if current != names {
+                (names, last_news, step) = (current, Instant::now(), self.store.merge_parts(key, header.clone())?);
+            }
+            let is_over = step.as_ref().is_none_or(Step::nodes_have_finished) || last_news.elapsed() >= patience;
+            if is_over {
+                return Ok(step.or(header));
+            }
+            if !has_hurried && last_news.elapsed() >= LAUNCHER_PATIENCE / 2 {
+                has_hurried = true;
+                step.iter().for_each(|step| self.end_remains(step));
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// Ranks on other nodes may not have noticed that their launcher is gone.
+    fn end_remains(&self, step: &Step) {
+        let _ = self.store.post(&step.key, OVER_NOTE, &());
+        let daemons = step.nodes.iter().filter(|node| !node.complete).filter_map(|node| node.daemon_step.as_ref());
+        let mut steps: Vec<&String> = daemons.collect();
+        steps.dedup();
+        self.slurm.iter().for_each(|slurm| steps.iter().for_each(|name| slurm.cancel_step(&step.key.job, name)));
+    }
+
+    fn lines(&self, step: &Step) -> Vec<String> {
+        let mut said = self.said.to_vec();
+        let problems = launch::judge(&step.launch, &step.placements());
+        if step.stopped() == Some(Stop::Refused) {
+            // One that the supervisor itself refused has been explained.
+            return if step.nodes.is_empty() { Vec::new() } else { admit(problems, Mode::Strict, &mut said).0 };
+        }
+        // A batch script fails for many reasons, which its launches have told; only an MPI program of its own counts.
+        let is_script = step.key.step == "batch"
+            && step.groups().any(|(_, group)| group.fate.inner_exit.is_some_and(|exit| !exit.is_failure()));
+        let is_spotless = step.ending.as_ref().is_some_and(|ending| ending.exit == Some(Exit::Code(0)))
+            && problems.is_empty()
+            && step.job.unused_tasks.is_none()
+            && step.nodes.iter().all(|node| node.leftovers.is_empty())
+            && step.groups().all(|(_, group)| !group.fate.is_failure());
+        let lacks_its_mpi = problems.iter().any(|seen| seen.code == launch::code::NO_LIBRARY);
+        let is_ours = step.uses_mpi() || lacks_its_mpi || !said.is_empty();
+        let Some(signatures) = (is_ours && !is_spotless).then(|| signatures(self.config)).flatten() else {
+            return Vec::new();
+        };
+        let mut verdict = diagnose::explain_step(step, false, &signatures);
+        verdict.cause.take_if(|_| is_script);
+        verdict.also.retain(|finding| verdict.cause.is_some() || !said.contains(&finding.code));
+        brief(step, &verdict)
+    }
+}
+
+fn brief(step: &Step, verdict: &Verdict) -> Vec<String> {
+    let mut lines = render::verdict::brief(&format!("job {}", step.name()), verdict);
+    if verdict.cause.is_some() {
+        let silent = diagnose::silent_nodes(step);
+        let missing = (!silent.is_empty()).then(|| format!("{} did not report in full. ", hostlist::phrase(&silent)));
+        lines.push(format!("  {}More: mpi-check explain {}", missing.unwrap_or_default(), step.name()));
+    }
+    lines
+}
+
+/// For processes that keep a launcher from returning, and so from getting its verdict.
+pub fn leftover_lines(step: &Step, said: &mut Vec<String>) -> Vec<String> {
+    admit(diagnose::remarks(step), Mode::Warn, said).0
+}

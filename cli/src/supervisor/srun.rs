@@ -1,0 +1,269 @@
+//! Answers the plugin inside `srun`.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsRawFd, RawFd};
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::watcher::launcher_header;
+use mpi_check_core::Environment;
+use mpi_check_core::config::Config;
+use mpi_check_core::inspect::command::is_launcher;
+use mpi_check_core::inspect::{Inspector, Kind};
+use mpi_check_core::record::{Ending, Exit, Job, Step, StepKey, Stop};
+use mpi_check_protocol::channel::{Received, Receiver};
+use mpi_check_protocol::{Answer, Choice, LaunchRequest, Mode, Question, SECOND, SUBMITTED_VARIABLE, now, socket};
+use rustix::event::{PollFd, PollFlags};
+
+use super::{Follower, Following, Stopper, admit, header};
+use crate::preflight::{Preflight, Request, Told};
+use crate::slurm::Slurm;
+use crate::ticket::{self, Tasks, Ticket};
+use crate::{process, render};
+
+/// Shorter than the plugin's patience, so that a store that hangs costs one line of ours and none of its.
+const VERDICT_DEADLINE: Duration = Duration::from_secs(8);
+const VERDICT_TIME_PER_NODE: Duration = Duration::from_millis(5);
+const INTERACTIVE_STEP: &str = "4294967290";
+
+struct Supervisor<'a> {
+    config: &'a Config,
+    /// srun's standard error.
+    terminal: File,
+    request: LaunchRequest,
+    preflight: Option<Preflight>,
+    said: Vec<String>,
+    follower: Option<Follower>,
+    nodes: u32,
+}
+
+pub fn supervise(channel: &Receiver, config: &Config, terminal: File) -> anyhow::Result<()> {
+    let mut supervisor = Supervisor {
+        config,
+        terminal,
+        request: LaunchRequest::default(),
+        preflight: None,
+        said: Vec::new(),
+        follower: None,
+        nodes: 0,
+    };
+    loop {
+        socket::poll(&mut [PollFd::new(&channel.0, PollFlags::IN)], None)?;
+        let (question, asker) = match channel.receive()? {
+            Some(Received::Question(question, asker)) => (question, asker),
+            Some(Received::Closed) => return Ok(()),
+            _ => continue,
+        };
+        asker.answer(&match question {
+            Question::Launch(request) => supervisor.check(request)?,
+            Question::StepCreated { job, step, tasks, nodes, environment } => {
+                supervisor.begin(&job.to_string(), &step.to_string(), (tasks, nodes), &environment)?
+            }
+            Question::LaunchEnded { status } => supervisor.end(status),
+            Question::Task(_) => Answer::default(),
+        });
+    }
+}
+
+impl Supervisor<'_> {
+    fn say(&self, lines: &[String]) {
+        // There is nowhere left to report a failure to print.
+        let _ = (&self.terminal).write_all(render::prefixed(lines).as_bytes());
+    }
+
+    /// Until the job exists, its partition and account are known only if they were given.
+    fn choice(&self, job: &Environment) -> Choice {
+        let known = |name: &str, given: &Option<String>| job.get(name).or(given.as_ref()).cloned();
+        let (partition, account) =
+            (known("SLURM_JOB_PARTITION", &self.request.partition), known("SLURM_JOB_ACCOUNT", &self.request.account));
+        ticket::choice(self.config, self.request.option.as_deref(), partition.as_deref(), account.as_deref())
+    }
+
+    fn check(&mut self, request: LaunchRequest) -> anyhow::Result<Answer> {
+        self.request = request;
+        let mode = self.choice(&self.request.environment).mode;
+        if mode == Mode::Off {
+            return Ok(Answer { done: self.request.option.is_some(), ..Answer::default() });
+        }
+        let mut preflight = self.preflight()?;
+        if let Some(repair) = (mode == Mode::Fix).then(|| preflight.repair()).flatten() {
+            if !self.request.relaunched {
+                self.say(&[repair.summary]);
+            }
+            if repair.line.is_some() && !self.request.relaunched {
+                return Ok(Answer { relaunch: repair.line, ..Answer::default() });
+            }
+            // The nodes set the variables, as only they know their own files.
+            self.said.extend(
+                repair.line.is_none().then(|| preflight.problems()).into_iter().flatten().map(|seen| seen.code),
+            );
+        }
+        let refuse = self.admit(&mut preflight, mode);
+        self.preflight = Some(preflight);
+        Ok(Answer { refuse, ..Answer::default() })
+    }
+
+    fn preflight(&self) -> anyhow::Result<Preflight> {
+        let LaunchRequest { line, environment, command_index, pmi, pmi_chosen, srun, .. } = self.request.clone();
+        let told = Some(Told { command_index, pmi, pmi_chosen, srun: srun.into() });
+        Preflight::new(
+            Request { line, environment, directory: std::env::current_dir().unwrap_or_default(), told },
+            self.config,
+        )
+    }
+
+    fn admit(&mut self, preflight: &mut Preflight, mode: Mode) -> bool {
+        // The sruns that launchers start are never refused: the launcher would wait for its daemons for ever.
+        let mode = if is_for_daemons(preflight) { Mode::Warn } else { mode };
+        let (lines, refuse) = admit(preflight.problems(), mode, &mut self.said);
+        self.say(&lines);
+        refuse
+    }
+
+    fn begin(
+        &mut self,
+        job: &str,
+        step: &str,
+        (tasks, nodes): (u32, u32),
+        environment: &Environment,
+    ) -> anyhow::Result<Answer> {
+        let choice = self.choice(environment);
+        if choice.mode == Mode::Off {
+            return Ok(Answer { done: true, ..Answer::default() });
+        }
+        // Where the roll-out turns out to include the job only now, it is too late to repair it.
+        let is_late = self.preflight.is_none() && choice.mode == Mode::Fix;
+        let mut preflight = self.preflight.take().map_or_else(|| self.preflight(), Ok)?;
+        let components = self.request.line.iter().filter(|word| *word == ":").count() as u64 + 1;
+        let heterogeneous = components > 1 || self.request.line.iter().any(|word| word.starts_with("--het-group"));
+        if !heterogeneous {
+            (preflight.launch.tasks, preflight.launch.nodes) = (Some(tasks), Some(nodes));
+        }
+        self.nodes = nodes;
+        let refuse = self.admit(&mut preflight, if is_late { Mode::Warn } else { choice.mode });
+
+        let mut key = self.key(job, step, components, environment);
+        let launcher = is_for_daemons(&preflight)
+            .then(|| process::ancestors(self.request.srun_pid).find(|stat| is_launcher(&stat.comm)))
+            .flatten();
+        if let Some(launcher) = &launcher {
+            key.step = ticket::launcher_step(launcher.pid.cast_unsigned(), launcher.starttime);
+        }
+        let recorded = launcher.is_none()
+            && (self.request.option.is_some() || preflight.programs().any(|program| program.starts_mpi));
+        let ticket = Ticket {
+            key: key.clone(),
+            issued_for: format!("{job}.{step}"),
+            kind: if launcher.is_some() { Tasks::Daemons } else { Tasks::Ranks },
+            recorded,
+            pmi_chosen: self.request.pmi_chosen,
+            several_programs: preflight.launch.several_programs,
+            heterogeneous,
+            mode: Some(if is_late { Mode::Warn } else { choice.mode }),
+            trace: choice.trace,
+            run_by_srun: false,
+        };
+        let variables = [(ticket::VARIABLE, ticket.encode()), (SUBMITTED_VARIABLE, key.submitted.to_string())];
+        let variables = variables.map(|(name, value)| (name.to_owned(), Some(value))).into();
+        if launcher.is_some() && self.is_watched() {
+            return Ok(Answer { variables, done: true, ..Answer::default() });
+        }
+
+        let job_facts =
+            Job { step_nodes: environment.get("SLURM_STEP_NODELIST").cloned(), ..ticket::slurm_job(environment) };
+        let own = Step { mode: choice.mode, job: job_facts, ..Step::new(key, now()) };
+        let slurm = Slurm::near(Path::new(&self.request.srun), &self.request.environment);
+        let mut following = Following {
+            header: header(&preflight, &std::env::current_dir().unwrap_or_default().to_string_lossy(), own.clone()),
+            recorded,
+            config: self.config.clone(),
+            stopper: Stopper::Step(step.to_owned()),
+            slurm: Some(slurm),
+            output_files: Vec::new(),
+            said: self.said.clone(),
+        };
+        if let Some(process) = launcher.and_then(|launcher| process::open(launcher.pid.cast_unsigned())) {
+            following.header = launcher_header(&mut Inspector::new(self.config), &process, own);
+        }
+        self.follower = Some(self.follow(following)?);
+        if refuse {
+            self.end_as(Ending { at: now(), stopped: Some(Stop::Refused), ..Ending::default() });
+        }
+        Ok(Answer { refuse, variables, ..Answer::default() })
+    }
+
+    fn key(&self, job: &str, step: &str, components: u64, environment: &Environment) -> StepKey {
+        let outer = self.request.environment.get("SLURM_JOB_ID");
+        let leader = outer
+            .and_then(|id| id.parse::<u64>().ok())
+            .zip(self.request.environment.get("SLURM_HET_SIZE").and_then(|size| size.parse::<u64>().ok()));
+        let number = job.parse::<u64>().unwrap_or(0);
+        let is_inside = outer.is_some_and(|id| id == job)
+            || leader.is_some_and(|(leader, size)| (leader..leader + size).contains(&number));
+        let mut key = ticket::slurm_key(environment, job, step);
+        if !is_inside {
+            // Whatever it inherited describes another job. Only one that it has just made starts with step 0.
+            let joins = step != "0" || self.request.line.iter().any(|word| word.starts_with("--jobid"));
+            key = StepKey { submitted: if joins { 0 } else { now() / SECOND }, aliases: Vec::new(), restart: 0, ..key };
+        }
+        if !is_inside || leader.is_some() {
+            key.aliases.extend((1..components).map(|offset| (number + offset).to_string()));
+        }
+        key
+    }
+
+    /// Whether a watcher stands above us, which then supervises the launcher that started this srun.
+    fn is_watched(&self) -> bool {
+        let is_interactive = self.request.environment.get("SLURM_STEP_ID").is_some_and(|step| step == INTERACTIVE_STEP);
+        !is_interactive && process::ancestors(self.request.srun_pid).any(|stat| stat.comm == "slurmstepd")
+    }
+
+    /// A thread that a frozen store blocks cannot be killed. It must not hold srun's standard error open, or whoever
+    /// reads that would wait as well; so it gives up its descriptors, and another thread prints for it.
+    fn follow(&self, following: Following) -> anyhow::Result<Follower> {
+        let mut terminal = self.terminal.try_clone()?;
+        let descriptors: [RawFd; 2] = [terminal.as_raw_fd(), self.terminal.as_raw_fd()];
+        let (requests, queue) = mpsc::channel::<(String, mpsc::Sender<()>)>();
+        let printer = move || queue.into_iter().for_each(|(text, _done)| drop(terminal.write_all(text.as_bytes())));
+        thread::Builder::new().spawn(printer)?;
+        let say = move |lines: &[String]| {
+            let (done, printed) = mpsc::channel();
+            let _ = requests.send((render::prefixed(lines), done));
+            let _ = printed.recv();
+        };
+        // SAFETY: after `unshare` these are this thread's own copies, which nothing in it uses.
+        let isolate = move || unsafe {
+            if libc::unshare(libc::CLONE_FILES) == 0 {
+                libc::syscall(libc::SYS_close_range, 3, libc::c_int::MAX, 0);
+                descriptors.iter().for_each(|&descriptor| _ = libc::close(descriptor));
+            }
+        };
+        Ok(Follower::start(following, say, isolate))
+    }
+
+    fn end(&mut self, status: i32) -> Answer {
+        let stopped = self.end_as(Ending { at: now(), exit: Some(Exit::Code(status)), ..Ending::default() });
+        Answer { refuse: stopped == Some(Stop::Refused), done: true, ..Answer::default() }
+    }
+
+    fn end_as(&mut self, ending: Ending) -> Option<Stop> {
+        let follower = self.follower.take()?;
+        follower.ender(ending)();
+        let is_recorded = follower.is_recorded();
+        // A step that is not known to have a record has little to wait for.
+        let patience =
+            if is_recorded { VERDICT_DEADLINE + VERDICT_TIME_PER_NODE * self.nodes } else { Duration::from_secs(1) };
+        let concluded = follower.wait(Instant::now() + patience);
+        if concluded.is_none() && is_recorded {
+            self.say(&["the store of records does not answer, so this step has no verdict".into()]);
+        }
+        concluded?.stopped
+    }
+}
+
+fn is_for_daemons(preflight: &Preflight) -> bool {
+    preflight.programs().any(|program| program.kind == Kind::Daemon)
+}

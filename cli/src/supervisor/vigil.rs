@@ -1,0 +1,146 @@
+//! Decides when a running step's stacks are taken, and acts on what they show. No step is ended for being quiet:
+//! only when its ranks are seen to wait for one that will never come.
+
+use std::time::{Duration, Instant};
+
+use mpi_check_core::diagnose::{self, Suspicion};
+use mpi_check_core::logs::Signatures;
+use mpi_check_core::record::{Step, Stop};
+use mpi_check_core::text;
+use mpi_check_protocol::{Micros, SECOND, now};
+
+use super::follow::{State, Stopper};
+use super::{locate_crash, signatures};
+use crate::{render, sampling};
+
+/// Most failing steps end by themselves within this time, and need no look.
+const SETTLE: Duration = Duration::from_secs(5);
+const LONGEST_REST: Duration = Duration::from_secs(1800);
+/// Shorter steps never make us ask the controller for their time limit.
+const LIMIT_ASKED_AFTER: Micros = 20 * SECOND;
+/// How long before the limit the last stacks are taken.
+const BEFORE_LIMIT: Micros = 20 * SECOND;
+
+#[derive(Default)]
+pub struct Vigil {
+    signatures: Option<Signatures>,
+    suspect: Option<Suspect>,
+    has_warned: bool,
+    /// When to ask for the time limit next, once it has been asked.
+    limit_check: Option<Micros>,
+}
+
+struct Suspect {
+    why: Suspicion,
+    since: Instant,
+    next_look: Instant,
+}
+
+impl Vigil {
+    pub fn keep(&mut self, state: &mut State, has_news: bool) {
+        let Some(step) = state.step.as_ref().filter(|step| state.stop.is_none() && step.uses_mpi()) else { return };
+        let grace = state.following.config.grace;
+        let has_signs = !step.launcher_output.is_empty()
+            || step.groups().any(|(_, group)| {
+                group.fate.real_exit().is_some() || !group.stderr.is_empty() || !group.stdout.is_empty()
+            });
+        if has_news && has_signs {
+            self.signatures = self.signatures.take().or_else(|| signatures(&state.following.config));
+            let why = self.signatures.as_ref().and_then(|signatures| diagnose::suspicion(step, signatures));
+            // Output that goes on after an error shows that the job has survived it.
+            let is_same = |suspect: &Suspect| {
+                Some(suspect.why) == why && (suspect.why >= Suspicion::RankGone || step.launcher_output.is_empty())
+            };
+            let fresh = |why| Suspect {
+                why,
+                since: Instant::now(),
+                next_look: Instant::now() + grace.map_or(SETTLE, |grace| grace.min(SETTLE)),
+            };
+            let rested = |why| Suspect {
+                next_look: fresh(why).next_look.max(
+                    self.suspect.as_ref().filter(|old| old.why == why).map_or(Instant::now(), |old| old.next_look),
+                ),
+                ..fresh(why)
+            };
+            if !self.suspect.as_ref().is_some_and(is_same) {
+                self.suspect = why.map(rested);
+            }
+        }
+        if self.suspect.as_ref().is_some_and(|suspect| suspect.next_look <= Instant::now()) {
+            self.look(state);
+        }
+        self.mind_time_limit(state);
+    }
+
+    fn look(&mut self, state: &mut State) {
+        take_stacks(state);
+        let (Some(suspect), Some(step), Some(signatures)) =
+            (self.suspect.as_mut(), state.step.as_mut(), self.signatures.as_ref())
+        else {
+            return;
+        };
+        let grace = state.following.config.grace.filter(|_| step.mode.enforces());
+        let is_hopeless = diagnose::is_hopeless(step, suspect.why);
+        let left = grace.filter(|_| is_hopeless).map(|grace| grace.saturating_sub(suspect.since.elapsed()));
+        if left.is_some_and(|left| left.is_zero()) {
+            return state.stop(Stop::Stuck);
+        }
+        let is_worth_telling = is_hopeless || diagnose::is_stuck(step) || suspect.why == Suspicion::FabricError;
+        if is_worth_telling && !std::mem::replace(&mut self.has_warned, true) {
+            locate_crash(step);
+            (state.say)(&warning(step, signatures, left, &state.following.stopper));
+        }
+        let rest = if self.has_warned && grace.is_none() {
+            LONGEST_REST
+        } else {
+            suspect.since.elapsed().clamp(SETTLE, LONGEST_REST)
+        };
+        suspect.next_look = Instant::now() + left.unwrap_or(rest);
+    }
+
+    fn mind_time_limit(&mut self, state: &mut State) {
+        let header = &state.following.header;
+        let due = self.limit_check.unwrap_or(header.started + LIMIT_ASKED_AFTER);
+        let Some(slurm) = state.following.slurm.as_ref().filter(|_| now() >= due) else { return };
+        let of_step = match &state.following.stopper {
+            Stopper::Step(step) => {
+                slurm.step_time_limit(&header.key.job, step).map(|seconds| header.started + seconds * SECOND)
+            }
+            Stopper::Launcher(_) => None,
+        };
+        // Asked again when it draws near, since an admin may have extended it.
+        let limit = slurm.time_limit(&header.key.job).into_iter().chain(of_step).min();
+        let last_look = limit.map(|limit| limit.saturating_sub(BEFORE_LIMIT));
+        let is_near = last_look.is_some_and(|last_look| last_look <= now() + 2 * SECOND);
+        self.limit_check = Some(last_look.filter(|_| !is_near).unwrap_or(Micros::MAX));
+        state.following.header.time_limit = limit;
+        if is_near {
+            take_stacks(state);
+        } else if limit.is_some() {
+            state.write_header();
+        }
+    }
+}
+
+fn take_stacks(state: &mut State) {
+    let Some(step) = state.step.as_ref() else { return };
+    let stacks = sampling::sample(step, &state.store, state.following.slurm.as_ref());
+    state.following.header.stacks.clone_from(&stacks);
+    state.write_header();
+    state.refresh();
+    if let Some(step) = state.step.as_mut() {
+        step.stacks = stacks;
+    }
+}
+
+fn warning(step: &Step, signatures: &Signatures, left: Option<Duration>, stopper: &Stopper) -> Vec<String> {
+    let verdict = diagnose::explain_step(step, true, signatures);
+    let next = match (left, stopper) {
+        (Some(left), _) => format!("Unless the ranks move on, mpi-check ends the step in {}.", text::duration(left)),
+        (None, Stopper::Step(name)) => format!("It will not end by itself. To end it: scancel {}.{name}", step.key.job),
+        (None, Stopper::Launcher(_)) => "It is unlikely to end by itself; cancel the job to free its nodes.".to_owned(),
+    };
+    let mut lines = render::verdict::brief(&format!("job {}", step.name()), &verdict);
+    lines.extend(verdict.cause.map(|_| format!("  {next}")));
+    lines
+}

@@ -1,0 +1,44 @@
+//! The end of a batch job. A time limit or `scancel` kills the script's sruns, and their supervisors with them, so
+//! the verdicts that they owe are given from here.
+
+use std::time::{Duration, Instant};
+
+use mpi_check_core::record::Ending;
+use mpi_check_protocol::now;
+
+use super::{OWN, Watcher};
+use crate::process::output::JobOutput;
+use crate::render;
+use crate::supervisor::Conclusion;
+
+/// Within the five seconds that the plugin grants.
+const DEADLINE: Duration = Duration::from_millis(4500);
+
+impl Watcher<'_> {
+    pub(super) fn finish_batch(mut self) -> anyhow::Result<()> {
+        let deadline = Instant::now() + DEADLINE;
+        if !self.assignment.has_launched {
+            let tasks = self.assignment.environment.get("SLURM_NTASKS").and_then(|count| count.parse().ok());
+            self.reports[OWN].step.job.unused_tasks = tasks;
+        }
+        self.close_reports(deadline)?;
+        let own = &self.reports[OWN];
+        let Some(script) = own.ranks.first().filter(|_| own.wanted || self.assignment.has_launched) else {
+            return Ok(());
+        };
+        let output = script.files.iter().flatten().next_back().map(JobOutput::from);
+        let (job, exit) = (own.step.key.clone(), script.fate.exit);
+        let (config, slurm) = (self.config.clone(), self.assignment.slurm.clone());
+        self.scribe.ask(deadline, move |store| {
+            let mut unfinished = store.live_steps().unwrap_or_default();
+            unfinished.retain(|key| key.is_same_job(&job) && key.restart == job.restart && !store.is_finished(key));
+            for key in unfinished {
+                let ending = Ending { at: now(), exit: exit.filter(|_| key == job), ..Ending::default() };
+                let conclusion = Conclusion { store, config: &config, slurm: slurm.as_ref(), said: &[] };
+                let lines = conclusion.conclude(&key, None, ending).lines;
+                output.iter().for_each(|output| output.append(&render::prefixed(&lines)));
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,279 @@
+//! What this node knows of one launch, and when that is worth writing.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use mpi_check_core::Environment;
+use mpi_check_core::record::{Exit, Fate, Life, Node, RankReport, Setup, Step, Store};
+use mpi_check_protocol::{Micros, SECOND, TAIL_BYTES, now};
+
+use super::Watcher;
+use super::deaths::Death;
+use super::launchers::Launcher;
+use super::tree::Place;
+use crate::process::cgroup::MemoryCgroup;
+use crate::process::output::{OutputFile, tail_text};
+use crate::process::{self, Pid};
+use crate::supervisor::Follower;
+use crate::unwind::Tracer;
+
+/// A step that is over by then is written only once.
+pub const FIRST_WRITE: Duration = Duration::from_millis(300);
+/// Deaths come in bursts; one write takes a burst.
+pub const SOON: Duration = Duration::from_millis(30);
+const AFTER_CLEAN_EXIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RankId {
+    pub report: usize,
+    pub index: usize,
+}
+
+pub struct Rank {
+    pub number: u32,
+    pub setup: usize,
+    /// The task, or the launcher's child.
+    pub pid: Pid,
+    /// The MPI process, once seen: `pid` itself, or its descendant where that is a script or wrapper.
+    pub mpi_pid: Option<Pid>,
+    pub started: Micros,
+    pub ended: Option<Micros>,
+    pub fate: Fate,
+    /// Standard output and error, from the relay or from files.
+    pub tails: [Vec<u8>; 2],
+    pub files: [Option<OutputFile>; 2],
+    pub cgroup: Option<MemoryCgroup>,
+    /// The variables by which its descendants can be told from all other processes.
+    pub marks: Environment,
+    pub tracer: Option<Tracer>,
+}
+
+pub struct Report {
+    /// The part, but for the node.
+    pub step: Step,
+    /// The node, but for its ranks.
+    pub node: Node,
+    pub writer: String,
+    pub ranks: Vec<Rank>,
+    /// Steps without MPI leave no record unless the user asked for one.
+    pub wanted: bool,
+    pub due: Option<Instant>,
+    pub version: u32,
+    /// The last request for stacks that was answered.
+    pub answered: String,
+    pub closed: bool,
+    /// When its first rank was born, in clock ticks since boot.
+    pub first_birth: u64,
+    pub launcher: Option<Launcher>,
+    /// Where we are the launch's supervisor too.
+    pub follower: Option<Follower>,
+    /// When to see again whether the launch is over.
+    pub next_attention: Option<Instant>,
+    /// Each cgroup's count of memory kills that are accounted for.
+    oom_kills: Vec<(PathBuf, u64)>,
+}
+
+impl Rank {
+    pub fn new(number: u32, setup: usize, pid: Pid) -> Rank {
+        Rank {
+            number,
+            setup,
+            pid,
+            mpi_pid: None,
+            started: now(),
+            ended: None,
+            fate: Fate::default(),
+            tails: Default::default(),
+            files: OutputFile::both(pid),
+            cgroup: MemoryCgroup::of(pid),
+            marks: Environment::new(),
+            tracer: None,
+        }
+    }
+}
+
+impl Report {
+    pub fn new(step: Step, node: &str, writer: String) -> Report {
+        Report {
+            step,
+            node: Node { name: node.to_owned(), ..Node::default() },
+            writer,
+            ranks: Vec::new(),
+            wanted: false,
+            due: None,
+            version: 0,
+            answered: String::new(),
+            closed: false,
+            first_birth: u64::MAX,
+            launcher: None,
+            follower: None,
+            next_attention: None,
+            oom_kills: Vec::new(),
+        }
+    }
+
+    pub fn add_setup(&mut self, setup: Setup) -> usize {
+        self.wanted |= setup.program.starts_mpi;
+        self.step.add_setup(setup)
+    }
+
+    pub fn add_rank(&mut self, rank: Rank) -> usize {
+        if let Some(cgroup) = &rank.cgroup
+            && self.oom_kills.iter().all(|(folder, _)| *folder != cgroup.folder)
+        {
+            self.oom_kills.push((cgroup.folder.clone(), cgroup.oom_kills().unwrap_or(0)));
+        }
+        self.first_birth = self.first_birth.min(process::stat(rank.pid).map_or(u64::MAX, |stat| stat.starttime));
+        self.ranks.push(rank);
+        self.write_within(FIRST_WRITE);
+        if self.step.takes_requests {
+            self.attend_within(FIRST_WRITE * 2);
+        }
+        self.ranks.len() - 1
+    }
+
+    /// Each write makes the next wait longer, so that no job can make a node write without end.
+    pub fn write_within(&mut self, delay: Duration) {
+        let due = Instant::now() + delay.max(SOON * self.version.saturating_sub(3).min(32).pow(2));
+        self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
+    }
+
+    pub fn ranks_have_ended(&self) -> bool {
+        self.ranks.iter().all(|rank| rank.fate.exit.is_some())
+    }
+
+    pub fn launcher_has_ended(&self) -> bool {
+        self.launcher.as_ref().is_some_and(|launcher| launcher.end.is_some())
+    }
+
+    pub fn attend_within(&mut self, delay: Duration) {
+        self.next_attention = self.next_attention.into_iter().chain([Instant::now() + delay]).min();
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.due.into_iter().chain(self.next_attention).min()
+    }
+
+    /// Whether a rank that died just now was killed for memory. The kernel counts the kill before the process dies.
+    fn claim_oom_kill(&mut self, index: usize) -> bool {
+        let Some(cgroup) = &self.ranks[index].cgroup else { return false };
+        let known = self.oom_kills.iter_mut().find(|(folder, _)| *folder == cgroup.folder);
+        let Some((_, claimed)) = known.filter(|(_, claimed)| cgroup.oom_kills().is_some_and(|kills| kills > *claimed))
+        else {
+            return false;
+        };
+        *claimed += 1;
+        self.node.memory.get_or_insert_default().oom_kills += 1;
+        true
+    }
+
+    /// An errand for the scribe: files that ranks write to may be on slow storage as well.
+    pub fn next_part(&mut self) -> impl FnOnce(&Store) + Send + use<> {
+        self.due = None;
+        self.version += 1;
+        let report = |rank: &Rank| {
+            let [stdout, stderr] = rank.tails.each_ref().map(|tail| tail_text(tail, TAIL_BYTES));
+            let life = Life(rank.mpi_pid.unwrap_or(rank.pid), rank.started, rank.ended.unwrap_or(0));
+            let files = if rank.ended.is_some() { rank.files.clone() } else { Default::default() };
+            (RankReport { rank: rank.number, setup: rank.setup, fate: rank.fate, life, stdout, stderr }, files)
+        };
+        let ranks: Vec<_> = self.ranks.iter().map(report).collect();
+        let (mut part, node, writer, version) =
+            (self.step.clone(), self.node.clone(), self.writer.clone(), self.version);
+        let wanted = self.wanted;
+        move |store| {
+            // A node whose own tasks showed no MPI still completes the record that another node has begun.
+            if !wanted && store.part_names(&part.key).unwrap_or_default().is_empty() {
+                return;
+            }
+            let ranks: Vec<RankReport> = ranks.into_iter().map(|(rank, files)| with_files(rank, &files)).collect();
+            part.nodes = vec![Node { groups: Node::group(part.launch.nodes.unwrap_or(1), &ranks), ..node }];
+            // The supervisor tells the user of a store that cannot be written.
+            let _ = store.write_part(&part, &writer, version);
+        }
+    }
+}
+
+fn with_files(mut rank: RankReport, files: &[Option<OutputFile>; 2]) -> RankReport {
+    for (text, file) in [&mut rank.stdout, &mut rank.stderr].into_iter().zip(files) {
+        text.extend(file.as_ref().map(|file| tail_text(&file.tail(TAIL_BYTES), TAIL_BYTES)));
+    }
+    rank
+}
+
+impl Watcher<'_> {
+    pub(super) fn rank(&mut self, id: RankId) -> &mut Rank {
+        &mut self.reports[id.report].ranks[id.index]
+    }
+
+    pub(super) fn on_death(&mut self, death: &Death) {
+        match self.tree.remove(death.pid) {
+            Some(Place::Rank(id)) if self.rank(id).pid == death.pid => {
+                // For a task, slurmstepd tells the exit where the kernel does not.
+                let is_task = self.tasks.values().any(|&task| task == id);
+                self.rank(id).ended.get_or_insert(death.at);
+                if !is_task || death.exit != Exit::Unknown {
+                    self.on_rank_exit(id, death.exit, death.at);
+                }
+            }
+            Some(Place::Rank(id)) if self.rank(id).mpi_pid == Some(death.pid) => self.on_inner_exit(id, death),
+            Some(Place::Launcher(report)) => self.on_launcher_death(report, death),
+            _ => {}
+        }
+    }
+
+    pub(super) fn on_rank_exit(&mut self, id: RankId, exit: Exit, at: Micros) {
+        let rank = self.rank(id);
+        if rank.fate.exit.is_some_and(|known| known != Exit::Unknown) {
+            return;
+        }
+        rank.fate.exit = Some(exit);
+        rank.ended.get_or_insert(at);
+        self.note_end(id, exit);
+        self.on_rank_end(id.report);
+    }
+
+    /// A script may run several MPI programs in turn. The first that fails is kept.
+    fn on_inner_exit(&mut self, id: RankId, death: &Death) {
+        let rank = self.rank(id);
+        if rank.fate.exit.is_none() && !rank.fate.is_failure() {
+            rank.fate.inner_exit = Some(death.exit);
+            rank.ended = Some(death.at).filter(|_| death.exit.is_failure());
+            self.note_end(id, death.exit);
+        }
+    }
+
+    fn note_end(&mut self, id: RankId, exit: Exit) {
+        if exit.is_failure() {
+            self.keep_crash(id);
+        }
+        let report = &mut self.reports[id.report];
+        // Behind a wrapper, a kill can look like any exit.
+        let may_be_killed = matches!(exit, Exit::Signal(libc::SIGKILL) | Exit::Code(137) | Exit::Unknown)
+            || report.step.setups[report.ranks[id.index].setup].program.mpi.is_none();
+        if may_be_killed && !report.ranks[id.index].fate.out_of_memory && report.claim_oom_kill(id.index) {
+            report.ranks[id.index].fate.out_of_memory = true;
+        }
+        if exit.is_failure() || report.node.memory.is_some() {
+            let kills = report.node.memory.map_or(0, |memory| memory.oom_kills);
+            let usage = report.ranks[id.index].cgroup.as_ref().map(|cgroup| cgroup.usage(kills));
+            report.node.memory = usage.filter(|usage| usage.peak.is_some()).or(report.node.memory);
+        }
+        if exit.is_failure() && report.node.core_pattern.is_none() {
+            report.node.core_pattern =
+                std::fs::read_to_string("/proc/sys/kernel/core_pattern").ok().map(|text| text.trim().to_owned());
+        }
+        report.write_within(if exit.is_failure() { SOON } else { AFTER_CLEAN_EXIT });
+    }
+
+    pub(super) fn write(&mut self, index: usize) {
+        let report = &mut self.reports[index];
+        // The briefest steps must not even look at the store.
+        let lasted = now().saturating_sub(report.step.started) > SECOND / 10;
+        let joins_others = report.closed && lasted && report.step.launch.nodes > Some(1);
+        if report.wanted || joins_others {
+            self.scribe.send(report.next_part());
+        }
+        report.due = None;
+    }
+}

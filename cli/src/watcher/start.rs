@@ -1,0 +1,295 @@
+//! Answers each task before its program starts: the node's check, the site's environment, and the repair.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use mpi_check_core::Environment;
+use mpi_check_core::diagnose::Observation;
+use mpi_check_core::inspect::command::{Task, rank_of};
+use mpi_check_core::inspect::{Fault, Program, may_be_mpi};
+use mpi_check_core::launch::rules::{self, Change, Operation, Situation};
+use mpi_check_core::launch::{self, Basis, Launch, Placement, Prepared, multi_prog};
+use mpi_check_core::rankset::RankSet;
+use mpi_check_core::record::{Job, Setup, Step};
+use mpi_check_protocol::{Answer, INSIDE_VARIABLE, Mode, TaskStart, now};
+
+use super::report::{Rank, RankId, Report, SOON};
+use super::tree::Place;
+use super::{OWN, Watcher};
+use crate::process::{self, Pid};
+use crate::slurm::{self, Slurm};
+use crate::ticket::{self, Tasks, Ticket};
+
+const BATCH_STEP: u32 = 0xffff_fffb;
+
+/// How long a refusal waits for the store. One that cannot be recorded cannot be explained, so it is not made.
+const REFUSAL_DEADLINE: Duration = Duration::from_secs(3);
+
+/// What this watcher is there for.
+#[derive(Default)]
+pub struct Assignment {
+    pub ticket: Ticket,
+    pub supervised: bool,
+    pub mode: Mode,
+    pub trace: bool,
+    pub node: String,
+    /// Of the first task.
+    pub environment: Environment,
+    pub slurm: Option<Slurm>,
+    /// Whether a batch script has started any launch.
+    pub has_launched: bool,
+}
+
+/// The answer for all tasks that run one command in the same surroundings.
+pub struct Plan {
+    command: Vec<String>,
+    surroundings: (String, Environment),
+    setup: usize,
+    changes: Vec<Change>,
+    refuse: bool,
+}
+
+/// The variables that a record keeps. The node's name would make every node's setup a different one.
+pub fn recordable(environment: &Environment) -> Environment {
+    let kept = environment.iter().filter(|(name, _)| launch::is_relevant(name));
+    kept.map(|(name, value)| {
+        (name.clone(), if name == "SLURMD_NODENAME" { "(the node)".into() } else { value.clone() })
+    })
+    .collect()
+}
+
+impl Watcher<'_> {
+    pub(super) fn start_task(&mut self, start: &TaskStart) -> Answer {
+        if self.reports.is_empty() {
+            self.take_assignment(start);
+        }
+        let mut variables = BTreeMap::from([(ticket::VARIABLE.to_owned(), None)]);
+        if self.assignment.mode == Mode::Off {
+            return Answer { variables, ..Answer::default() };
+        }
+        let kind = self.assignment.ticket.kind;
+        let plan = self.plan_for(start);
+        let Plan { setup, refuse, ref changes, .. } = self.plans[plan];
+        let mut environment = start.environment.clone();
+        for change in changes {
+            change.apply(&mut environment);
+            variables.insert(change.variable.clone(), environment.get(&change.variable).cloned());
+        }
+        if kind == Tasks::Daemons {
+            self.tree.add(start.pid, Place::Launcher(OWN));
+            return Answer { variables, ..Answer::default() };
+        }
+        let told = rank_of(&start.environment)
+            .map(|(rank, _)| rank)
+            .filter(|_| kind == Tasks::RunRank && self.reports[OWN].step.launch.pmi.is_none());
+        let number =
+            told.or_else(|| start.environment.get("SLURM_PROCID")?.parse().ok()).unwrap_or(start.component_task);
+        let mut rank = Rank::new(number, setup, start.pid);
+        rank.marks.extend(
+            start.environment.get_key_value(INSIDE_VARIABLE).map(|(name, value)| (name.clone(), value.clone())),
+        );
+        if !self.config.capture {
+            rank.files = Default::default();
+        }
+        let id = RankId { report: OWN, index: self.reports[OWN].add_rank(rank) };
+        self.tasks.insert(start.task, id);
+        if kind != Tasks::RunRank {
+            self.follow_rank(id, start.pid);
+        }
+        Answer { refuse, variables, capture: self.config.capture, ..Answer::default() }
+    }
+
+    fn take_assignment(&mut self, start: &TaskStart) {
+        let environment = &start.environment;
+        let variable = |name: &str| environment.get(name).map(String::as_str);
+        let number = |name: &str| variable(name).and_then(|value| value.parse::<u32>().ok());
+        // In a heterogeneous step the variable names the leading job, under which the whole step is filed.
+        let job = variable("SLURM_JOB_ID").map_or(start.job.to_string(), str::to_owned);
+        let step_name = if start.step == BATCH_STEP { "batch".to_owned() } else { start.step.to_string() };
+        let given = variable(ticket::VARIABLE).and_then(|text| serde_json::from_str::<Ticket>(text).ok());
+        let given =
+            given.filter(|ticket| ticket.kind == Tasks::RunRank || ticket.issued_for == format!("{job}.{step_name}"));
+        let supervised = given.is_some();
+        let kind = if start.step == BATCH_STEP { Tasks::BatchScript } else { Tasks::Ranks };
+        let ticket = given.unwrap_or_else(|| Ticket {
+            key: ticket::slurm_key(environment, &job, &step_name),
+            kind,
+            ..Ticket::default()
+        });
+        let is_run = ticket.kind == Tasks::RunRank;
+        let choice = ticket::choice(
+            self.config,
+            start.option.as_deref(),
+            variable("SLURM_JOB_PARTITION"),
+            variable("SLURM_JOB_ACCOUNT"),
+        );
+        let is_ours = variable(INSIDE_VARIABLE).is_some() && !is_run;
+        let mode = if is_ours { Mode::Off } else { ticket.mode.unwrap_or(choice.mode) };
+        let node = variable("SLURMD_NODENAME").filter(|_| !is_run).map_or_else(process::host_name, str::to_owned);
+
+        let mut step = Step { mode, takes_requests: is_run || choice.trace, ..Step::new(ticket.key.clone(), now()) };
+        let by_srun = ticket.kind == Tasks::Ranks || ticket.run_by_srun;
+        step.launch = Launch {
+            pmi: by_srun.then(|| variable("SLURM_MPI_TYPE").unwrap_or("none").to_owned()),
+            pmi_chosen: ticket.pmi_chosen,
+            several_programs: ticket.several_programs,
+            tasks: match ticket.kind {
+                Tasks::Daemons => None,
+                Tasks::RunRank if !by_srun => rank_of(environment).and_then(|(_, size)| size),
+                _ if is_run || ticket.heterogeneous => number("SLURM_NTASKS"),
+                _ => Some(start.tasks.max(1)),
+            },
+            nodes: Some(start.nodes)
+                .filter(|_| !is_run)
+                .map(|nodes| if ticket.kind == Tasks::BatchScript { 1 } else { nodes }),
+            ..Launch::default()
+        };
+        if !is_run || by_srun {
+            step.job = Job {
+                step_nodes: variable("SLURM_STEP_NODELIST").map(str::to_owned),
+                ..ticket::slurm_job(environment)
+            };
+        }
+        if ticket.kind == Tasks::Daemons {
+            step.slurm_steps.push(step_name.clone());
+        }
+        if is_run && by_srun {
+            step.slurm_steps.extend(variable("SLURM_STEP_ID").map(str::to_owned));
+            step.job.id = Some(job);
+        }
+        // A node can hold several components of one step, and several ranks under `run`.
+        let mut report = Report::new(step, &node, format!("{node}-{}", start.pid));
+        report.node.component =
+            Some(start.job).filter(|_| ticket.heterogeneous && start.job.to_string() != ticket.key.job);
+        report.node.daemon_step = Some(step_name).filter(|_| ticket.kind == Tasks::Daemons);
+        report.wanted =
+            mode != Mode::Off && (ticket.recorded || (start.option.is_some() && ticket.kind != Tasks::Daemons));
+        self.reports.push(report);
+        self.tree.start(start.pid, ticket.kind);
+        let slurm = (!is_run).then(|| Slurm::near(Path::new(&start.slurmstepd), environment));
+        let (trace, environment) = (ticket.trace || choice.trace, environment.clone());
+        self.assignment = Assignment { ticket, supervised, mode, trace, node, environment, slurm, has_launched: false };
+    }
+
+    /// The index of the task's plan, made now if it is the first of its kind.
+    fn plan_for(&mut self, start: &TaskStart) -> usize {
+        let command = match start.command.as_slice() {
+            [_file, text, extra @ ..] if self.assignment.ticket.several_programs && text.contains('\n') => {
+                multi_prog::command_of(text, start.component_task, extra).unwrap_or_default()
+            }
+            command => command.to_vec(),
+        };
+        let surroundings = (start.directory.clone(), recordable(&start.environment));
+        let known = self.plans.iter().position(|plan| plan.command == command && plan.surroundings == surroundings);
+        known.unwrap_or_else(|| {
+            let plan = self.make_plan(start, command, surroundings);
+            self.plans.push(plan);
+            self.plans.len() - 1
+        })
+    }
+
+    fn make_plan(&mut self, start: &TaskStart, command: Vec<String>, surroundings: (String, Environment)) -> Plan {
+        let task = Task { command, environment: start.environment.clone(), directory: start.directory.clone().into() };
+        let (mut prepared, basis) = self.predict(start.pid, &task);
+        let Assignment { mode, supervised, ref ticket, .. } = self.assignment;
+        let report = &mut self.reports[OWN];
+        if mode == Mode::Fix {
+            let repair = launch::repair(&report.step.launch, &[placement(&prepared, basis)]);
+            for (variable, value) in
+                repair.into_iter().filter(|repair| repair.line.is_none()).flat_map(|repair| repair.variables)
+            {
+                let change = Change { rule: None, operation: Operation::Set, variable, value: Some(value) };
+                change.apply(&mut prepared.environment);
+                prepared.changes.push(change);
+            }
+        }
+        let problems = launch::judge(&report.step.launch, &[placement(&prepared, basis)]);
+        report.wanted |= lacks_its_mpi(&prepared.program);
+        let Prepared { program, changes, environment } = prepared;
+        let setup = Setup {
+            program,
+            basis,
+            directory: start.directory.clone(),
+            environment: recordable(&environment),
+            injected: changes.clone(),
+            ..Setup::default()
+        };
+        let setup = report.add_setup(setup);
+        if !problems.is_empty() {
+            report.write_within(SOON);
+        }
+        // Without a supervisor nobody would say why, or end the other nodes' tasks.
+        let may_refuse =
+            mode.enforces() && supervised && report.wanted && basis == Basis::Node && ticket.kind != Tasks::Daemons;
+        let refuse = may_refuse && problems.iter().any(Observation::is_fatal) && self.record_refusal();
+        Plan { command: task.command, surroundings, setup, changes, refuse }
+    }
+
+    fn predict(&mut self, pid: Pid, task: &Task) -> (Prepared, Basis) {
+        let pmi = self.reports[OWN].step.launch.pmi.clone();
+        let partition = task.environment.get("SLURM_JOB_PARTITION").map(String::as_str);
+        let same = |file: &str| {
+            let identity = |path: String| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+            // Where the task's own cannot be seen, there is no sign of a difference.
+            identity(format!("/proc/{pid}/{file}"))
+                .is_none_or(|its| Some(its) == identity(format!("/proc/self/{file}")))
+        };
+        if self.assignment.ticket.kind == Tasks::BatchScript || !same("root") {
+            // Our files say nothing of what a container holds; the running process will.
+            let mut environment = task.environment.clone();
+            let situation = Situation { mpi: None, pmi: pmi.as_deref(), partition };
+            let changes = if self.assignment.ticket.kind == Tasks::BatchScript {
+                Vec::new()
+            } else {
+                rules::apply(&self.config.env, situation, &mut environment)
+            };
+            let name = task.command.first().filter(|_| self.assignment.ticket.kind != Tasks::BatchScript).cloned();
+            let program = Program { name: name.unwrap_or_else(|| "the batch script".into()), ..Program::default() };
+            return (Prepared { program, changes, environment }, Basis::NodeUnsure);
+        }
+        let prepared = launch::prepare(&mut self.inspector, &self.config.env, task, pmi.as_deref(), partition);
+        let has_findings = prepared.program.mpi.is_some() || !prepared.program.faults.is_empty();
+        let is_garbled = task
+            .command
+            .iter()
+            .chain(recordable(&task.environment).values())
+            .any(|text| text.contains(char::REPLACEMENT_CHARACTER));
+        let has_prolog =
+            || task.environment.contains_key("SLURM_TASK_PROLOG") || slurm::has_task_prolog(&task.environment);
+        let may_change =
+            self.assignment.ticket.kind != Tasks::RunRank && has_findings && (!same("ns/mnt") || has_prolog());
+        (prepared, if may_change || is_garbled { Basis::NodeUnsure } else { Basis::Node })
+    }
+
+    fn record_refusal(&mut self) -> bool {
+        let report = &mut self.reports[OWN];
+        let (probe, writer) = (Step::new(report.step.key.clone(), report.step.started), report.writer.clone());
+        report.version += 1;
+        let version = report.version;
+        let written = self
+            .scribe
+            .ask(Instant::now() + REFUSAL_DEADLINE, move |store| store.write_part(&probe, &writer, version).is_ok());
+        report.node.refused |= written == Some(true);
+        report.node.refused
+    }
+}
+
+fn placement(prepared: &Prepared, basis: Basis) -> Placement<'_> {
+    Placement {
+        program: &prepared.program,
+        basis,
+        environment: &prepared.environment,
+        ranks: RankSet::default(),
+        nodes: Vec::new(),
+    }
+}
+
+fn lacks_its_mpi(program: &Program) -> bool {
+    program
+        .faults
+        .iter()
+        .any(|fault| matches!(fault, Fault::NoLibrary { library, .. } if may_be_mpi(Path::new(library))))
+}

@@ -1,0 +1,221 @@
+//! Ends that no rank brought about: the time limit, a cancellation, a lost node. And what a launch left behind.
+
+use std::time::Duration;
+
+use mpi_check_protocol::{Micros, SECOND};
+
+use super::party::{End, Scene};
+use super::signal::{self, signal_name};
+use super::waiting;
+use crate::diagnose::{Confidence, Evidence, Fix, Observation, Role};
+use crate::record::{Exit, Step, Stop};
+use crate::{hostlist, text};
+
+const CODES: [&str; 4] = ["node-failure", "time-limit", "preempted", "cancelled"];
+
+/// How far Slurm's clock and ours may disagree about the time limit.
+const LIMIT_SLACK: Micros = 2 * SECOND;
+
+/// The rank whose lost connection made Slurm's PMIx plugin end the step: `source = [slurm.pmix.4711.0:2]`.
+pub fn lost_by_pmix(step: &Step) -> Option<u32> {
+    let (at, rank) = first_message(step, |line| {
+        line.split_once("_errhandler")?.1.trim_end().strip_suffix(']')?.rsplit_once(':')?.1.parse().ok()
+    })?;
+    // It also speaks up when ranks die of a kill that was ordered before.
+    first_message(step, |line| line.contains(" CANCELLED AT ").then_some(()))
+        .is_none_or(|(cancelled, ())| at < cancelled)
+        .then_some(rank)
+}
+
+fn first_message<T>(step: &Step, read: impl Fn(&str) -> Option<T>) -> Option<(Micros, T)> {
+    let messages = step.nodes.iter().flat_map(|node| &node.slurm_messages);
+    messages.filter_map(|(at, line)| Some((*at, read(line)?))).min_by_key(|(at, _)| *at)
+}
+
+/// Why and when the step was told to end, unless that was the answer to a rank's failure.
+fn order(scene: &Scene) -> Option<(&'static str, Micros, Option<Evidence>)> {
+    let step = scene.step;
+    let ending = step.ending.as_ref();
+    let is_cut_short = |end: End| matches!(end, End::Killed(_) | End::Vanished);
+    let first_kill =
+        scene.parties.iter().filter(|party| is_cut_short(party.end)).filter_map(|party| party.first).map(|(at, _)| at);
+    let last_kill = first_kill.clone().max().or(ending.map(|ending| ending.at)).unwrap_or(step.started);
+    let said = |code: &str| {
+        scene
+            .slurm
+            .iter()
+            .find(|seen| seen.code == code)
+            .or_else(|| scene.launcher.iter().find(|seen| seen.code == code))
+    };
+    let time = |seen: &Observation| if seen.order > step.started { seen.order } else { last_kill };
+    let view = ending.and_then(|ending| ending.scheduler.as_ref());
+    let state = |state: &str, reason: &str| view.filter(|view| view.state == state || view.reason == reason);
+    let known = [
+        state("NODE_FAIL", "NodeDown").or(view.filter(|view| !view.down_nodes.is_empty())),
+        state("TIMEOUT", "TimeLimit"),
+        state("PREEMPTED", "Preempted").or(view.filter(|view| view.preempted)),
+    ];
+    for (code, view) in CODES.into_iter().zip(known) {
+        let quote = view.map(|view| Evidence {
+            source: "Slurm".into(),
+            text: format!("JobState={} Reason={}", view.state, view.reason),
+        });
+        match said(code) {
+            Some(seen) => return Some((code, time(seen), seen.evidence.first().cloned())),
+            None if quote.is_some() => {
+                return Some((code, if code == "node-failure" { step.started } else { last_kill }, quote));
+            }
+            None => {}
+        }
+    }
+    if step.time_limit.is_some_and(|limit| first_kill.clone().next().is_some() && last_kill + LIMIT_SLACK > limit) {
+        return Some(("time-limit", last_kill, None));
+    }
+    let launcher_signal = ending.and_then(|ending| {
+        ending.interrupted_by.or(match ending.exit? {
+            Exit::Signal(number) if step.stopped().is_none() && !signal::is_own_fault(number) => Some(number),
+            _ => None,
+        })
+    });
+    if let Some(number) = launcher_signal {
+        let quote = Evidence { source: "the record".into(), text: format!("the launcher got {}", signal_name(number)) };
+        return Some((
+            "cancelled",
+            ending.map_or(last_kill, |ending| ending.signalled.unwrap_or(ending.at)),
+            Some(quote),
+        ));
+    }
+    // Slurm says "STEP CANCELLED" as well when a rank's failure has the step killed, but then no job is ending.
+    let job_is_ending = |seen: &&Observation| seen.evidence.iter().any(|quote| quote.text.contains("*** JOB "));
+    let all_got_term = scene.parties.iter().all(|party| party.end == End::Killed(15)) && !scene.parties.is_empty();
+    let cancelled =
+        said("cancelled").filter(|seen| job_is_ending(seen) || all_got_term || state("CANCELLED", "-").is_some());
+    cancelled.map(|seen| ("cancelled", time(seen), seen.evidence.first().cloned()))
+}
+
+pub fn order_to_end(scene: &Scene) -> Option<Micros> {
+    order(scene).map(|(_, at, _)| at)
+}
+
+/// For a step in which no rank failed first.
+pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
+    let step = scene.step;
+    let all_were_killed = || {
+        let was_killed = scene.parties.iter().any(|party| matches!(party.end, End::Killed(_)));
+        let told =
+            scene.slurm.iter().find(|seen| seen.code == "cancelled").and_then(|seen| seen.evidence.first().cloned());
+        let has_reason = super::party::heaviest(&scene.launcher, crate::diagnose::weight::ABORT).is_some();
+        (was_killed && !has_reason && step.stopped().is_none()).then_some((
+            "cancelled",
+            step.ending.as_ref().map_or(step.started, |ending| ending.at),
+            told,
+        ))
+    };
+    let has_ended_well = step.ending.as_ref().is_some_and(|ending| ending.exit == Some(Exit::Code(0)))
+        && step.groups().all(|(_, group)| !group.fate.is_failure());
+    if is_running || has_ended_well || step.stopped() == Some(Stop::Refused) {
+        return None;
+    }
+    let ordered = order(scene);
+    let confidence = if ordered.is_some() { Confidence::Certain } else { Confidence::Likely };
+    let (code, at, quote) = ordered.or_else(all_were_killed)?;
+    let ran = text::duration(Duration::from_micros(at.saturating_sub(step.started)));
+    let down = step
+        .ending
+        .as_ref()
+        .and_then(|ending| ending.scheduler.as_ref())
+        .map(|view| view.down_nodes.clone())
+        .unwrap_or_default();
+    let nodes = if down.is_empty() { silent_nodes(step) } else { down };
+    let summary = match code {
+        "node-failure" if nodes.is_empty() => "one of its nodes failed".to_owned(),
+        "node-failure" => format!("the node {} failed", hostlist::phrase(&nodes)),
+        "time-limit" => format!("it reached its time limit after {ran}"),
+        "preempted" => format!("it was preempted after {ran}"),
+        _ => format!("it was cancelled after {ran}"),
+    };
+    let mut seen = Observation::new(code, Role::Cause, confidence, summary);
+    seen.nodes = if code == "node-failure" { nodes } else { Vec::new() };
+    seen.evidence.extend(quote);
+    // The stacks tell whether more time would have helped.
+    match waiting::cause(step).filter(|_| code != "node-failure") {
+        Some(mut hang) if hang.confidence > Confidence::Possible => {
+            hang.details.push(format!("in the end {}", seen.summary));
+            return Some(hang);
+        }
+        Some(hang) => {
+            seen.details.extend([format!("shortly before, {}", hang.summary)].into_iter().chain(hang.details))
+        }
+        None => seen
+            .details
+            .extend(waiting::work(step).map(|place| format!("shortly before, it was still at work {place}"))),
+    }
+    Some(seen)
+}
+
+/// The nodes that never told how their ranks ended.
+pub fn silent_nodes(step: &Step) -> Vec<String> {
+    let mut silent: std::collections::BTreeSet<String> =
+        step.job.step_nodes.as_deref().and_then(hostlist::expand).into_iter().flatten().collect();
+    step.nodes.iter().for_each(|node| _ = silent.remove(&node.name));
+    silent.extend(step.nodes.iter().filter(|node| !node.complete).map(|node| node.name.clone()));
+    silent.into_iter().collect()
+}
+
+/// Warnings and notes that hold whatever the outcome.
+pub fn remarks(step: &Step) -> Vec<Observation> {
+    [leftovers(step), shared_memory(step), unused_tasks(step)].into_iter().flatten().collect()
+}
+
+fn leftovers(step: &Step) -> Option<Observation> {
+    const NAMED: usize = 4;
+    let mut all: Vec<_> =
+        step.nodes.iter().flat_map(|node| node.leftovers.iter().map(move |left| (&node.name, left))).collect();
+    all.sort_by_key(|(_, left)| left.ended);
+    let (node, first) = *all.first()?;
+    let name = |(node, left): &(&String, &crate::record::Leftover)| {
+        format!("{} (pid {} on {node})", left.rank.map_or(left.name.clone(), |rank| format!("rank {rank}")), left.pid)
+    };
+    let list = all
+        .iter()
+        .take(NAMED)
+        .map(name)
+        .chain((all.len() > NAMED).then(|| "and more".into()))
+        .collect::<Vec<_>>()
+        .join(", ");
+    let count = if all.len() == 1 { "1 process".to_owned() } else { format!("{} processes", all.len()) };
+    let summary = match first.ended {
+        true => format!("{count} outlived the launch and had to be ended: {list}"),
+        false => format!("the ranks left {count} running: {list}"),
+    };
+    let mut seen = Observation::new("processes-left", Role::Warning, Confidence::Certain, summary);
+    seen.nodes = all.iter().map(|(node, _)| (*node).clone()).collect();
+    let command = ["ssh", node, "kill", &first.pid.to_string()].map(String::from).to_vec();
+    seen.fix = (!first.ended).then(|| Fix {
+        text: "End them if they are not meant to go on; under mode strict mpi-check does that.".into(),
+        command: Some(command),
+    });
+    Some(seen)
+}
+
+fn shared_memory(step: &Step) -> Option<Observation> {
+    let mut files: Vec<(&String, &String)> =
+        step.nodes.iter().flat_map(|node| node.shared_memory.iter().map(move |file| (&node.name, file))).collect();
+    files.sort_unstable();
+    files.dedup();
+    let (node, file) = files.first()?;
+    let summary =
+        format!("it left {} in shared memory, such as {file} on {node}", text::count(files.len() as u64, "file"));
+    let mut seen = Observation::new("shared-memory-left", Role::Harmless, Confidence::Certain, summary);
+    seen.evidence =
+        files.iter().map(|(node, file)| Evidence { source: (*node).clone(), text: (*file).clone() }).collect();
+    Some(seen)
+}
+
+fn unused_tasks(step: &Step) -> Option<Observation> {
+    let tasks = step.job.unused_tasks.filter(|&tasks| tasks > 1)?;
+    let program = &step.setups.iter().find(|setup| setup.program.starts_mpi)?.program.name;
+    let summary =
+        format!("the job asked for {tasks} tasks, but started {program} without srun or mpirun, so it ran as one rank");
+    Some(Observation::new("no-launcher", Role::Warning, Confidence::Likely, summary))
+}

@@ -1,0 +1,180 @@
+//! A step's groups of ranks, each with how it ended and what its last output shows.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use mpi_check_protocol::Micros;
+
+use super::signal;
+use crate::diagnose::{Observation, Role, weight};
+use crate::logs::Signatures;
+use crate::record::{Exit, Group, Node, Step};
+
+/// Only so many different outputs are read: those of the ranks that failed by themselves, and first.
+const MOST_READ: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Running,
+    Clean,
+    /// It is gone, and we were not told how.
+    Vanished,
+    Exited(i32),
+    /// By a signal that a process brings on itself.
+    Faulted(i32),
+    /// By a signal from outside.
+    Killed(i32),
+    OutOfMemory,
+}
+
+pub struct Party<'a> {
+    pub node: &'a Node,
+    pub group: &'a Group,
+    pub end: End,
+    /// The time and rank of its first death.
+    pub first: Option<(Micros, u32)>,
+    pub seen: Rc<Vec<Observation>>,
+}
+
+pub struct Scene<'a> {
+    pub step: &'a Step,
+    pub signatures: &'a Signatures,
+    pub parties: Vec<Party<'a>>,
+    /// What the launcher printed, which under `mpirun` includes all ranks' output.
+    pub launcher: Vec<Observation>,
+    /// What slurmstepd said, with the time in `order`.
+    pub slurm: Vec<Observation>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(step: &'a Step, signatures: &'a Signatures) -> Scene<'a> {
+        let party = |(node, group): (&'a Node, &'a Group)| Party {
+            node,
+            group,
+            end: end_of(group),
+            first: group.deaths().min(),
+            seen: Rc::default(),
+        };
+        let mut parties: Vec<Party> = step.groups().map(party).collect();
+        parties.sort_by_key(|party| (matches!(party.end, End::Killed(_)), party.first.is_none(), party.first));
+        let mut read: HashMap<(&str, &str), Rc<Vec<Observation>>> = HashMap::new();
+        for party in &mut parties {
+            let Group { stdout, stderr, ranks, .. } = party.group;
+            if read.len() < MOST_READ || read.contains_key(&(stdout, stderr)) {
+                let scan =
+                    |name: &str, text: &str| signatures.scan_text(&format!("{name} of {}", ranks.phrase()), text);
+                let seen = read
+                    .entry((stdout, stderr))
+                    .or_insert_with(|| Rc::new([scan("stderr", stderr), scan("stdout", stdout)].concat()));
+                party.seen = Rc::clone(seen);
+            }
+        }
+        let mut messages: Vec<_> = step
+            .nodes
+            .iter()
+            .flat_map(|node| node.slurm_messages.iter().map(move |(at, line)| (*at, line, &node.name)))
+            .collect();
+        messages.sort_unstable();
+        let timed = |(at, line, node): (Micros, &String, &String)| {
+            signatures
+                .scan_text(&format!("Slurm on {node}"), line)
+                .into_iter()
+                .map(move |seen| Observation { order: at, ..seen })
+        };
+        let slurm = messages.into_iter().take(MOST_READ).flat_map(timed).collect();
+        Scene {
+            step,
+            signatures,
+            parties,
+            launcher: signatures.scan_text("the launcher's output", &step.launcher_output),
+            slurm,
+        }
+    }
+
+    /// Everything that the texts show, with the ranks that printed it.
+    pub fn into_observations(self) -> Vec<Observation> {
+        let mut by_text: Vec<(Rc<Vec<Observation>>, Vec<&Party>)> = Vec::new();
+        let mut places: HashMap<*const Vec<Observation>, usize> = HashMap::new();
+        for party in self.parties.iter().filter(|party| !party.seen.is_empty()) {
+            let place = *places.entry(Rc::as_ptr(&party.seen)).or_insert(by_text.len());
+            if place == by_text.len() {
+                by_text.push((Rc::clone(&party.seen), Vec::new()));
+            }
+            by_text[place].1.push(party);
+        }
+        let mut observations = Vec::new();
+        for (seen, parties) in by_text {
+            let ranks = crate::rankset::RankSet::union(parties.iter().map(|party| &party.group.ranks));
+            let nodes = node_names(parties.iter().copied());
+            let own = |seen: &Observation| Observation {
+                ranks: ranks.clone(),
+                nodes: nodes.clone(),
+                lines: seen.lines * ranks.len(),
+                ..seen.clone()
+            };
+            observations.extend(seen.iter().map(own));
+        }
+        // Under `run` the launcher's output repeats the ranks' own.
+        let known: Vec<String> = observations.iter().map(|seen| seen.code.clone()).collect();
+        observations.extend(self.launcher.into_iter().filter(|seen| !known.contains(&seen.code)));
+        observations
+    }
+}
+
+pub fn node_names<'a, 'b: 'a>(parties: impl IntoIterator<Item = &'a Party<'b>>) -> Vec<String> {
+    let mut names: Vec<&str> = parties.into_iter().map(|party| party.node.name.as_str()).collect();
+    names.sort_unstable();
+    names.dedup();
+    names.into_iter().map(str::to_owned).collect()
+}
+
+fn end_of(group: &Group) -> End {
+    // Shells and `time` report a child's death by signal N as the exit code 128 + N.
+    let exit = group.fate.real_exit().map(|exit| match exit {
+        Exit::Code(code)
+            if group.fate.inner_exit.is_none_or(|inner| inner == Exit::Unknown)
+                && signal::is_commonly_fatal(code - 128) =>
+        {
+            Exit::Signal(code - 128)
+        }
+        other => other,
+    });
+    match exit {
+        Some(_) if group.fate.out_of_memory => End::OutOfMemory,
+        None => End::Running,
+        Some(Exit::Code(0)) => End::Clean,
+        Some(Exit::Unknown) => End::Vanished,
+        Some(Exit::Code(code)) => End::Exited(code),
+        Some(Exit::Signal(number)) if signal::is_own_fault(number) => End::Faulted(number),
+        Some(Exit::Signal(number)) => End::Killed(number),
+    }
+}
+
+/// The heaviest cause of at least this weight, and of those the first.
+pub fn heaviest<'o>(seen: impl IntoIterator<Item = &'o Observation>, least: u8) -> Option<&'o Observation> {
+    let causes = seen.into_iter().filter(|seen| seen.role == Role::Cause && seen.weight >= least);
+    causes.min_by_key(|seen| (std::cmp::Reverse(seen.weight), seen.order))
+}
+
+impl Party<'_> {
+    /// Its own account of why it failed.
+    pub fn reason(&self) -> Option<&Observation> {
+        heaviest(self.seen.iter(), weight::MESSAGE)
+    }
+
+    pub fn called_abort(&self) -> Option<&Observation> {
+        self.seen.iter().find(|seen| seen.code == "mpi-abort")
+    }
+
+    /// It only noticed that another rank was gone, or that it was being shut down.
+    pub fn is_victim(&self) -> bool {
+        let lost_peer = |seen: &Observation| {
+            [weight::LOST_PEER, weight::TRANSPORT].contains(&seen.weight) && seen.role == Role::Cause
+        };
+        let has_fallout = self.seen.iter().any(|seen| seen.role == Role::Fallout);
+        let is_precise = self.reason().is_some_and(|reason| reason.weight >= weight::PRECISE);
+        !is_precise
+            && (self.seen.iter().any(lost_peer)
+                || (has_fallout && self.reason().is_none() && self.called_abort().is_none()))
+    }
+}
