@@ -46,11 +46,13 @@ pub struct Preflight {
     pub unclear: Option<String>,
     /// One for each component, multi-prog line or segment.
     prepared: Vec<Prepared>,
-    basis: Basis,
+    pub basis: Basis,
     /// The host that gets all ranks, where that is known.
     host: Option<String>,
     /// The `srun` to ask for its types, until it has been asked.
     srun: Option<PathBuf>,
+    /// What that `srun` needs to find itself and its config.
+    slurm_variables: Environment,
 }
 
 impl Preflight {
@@ -58,6 +60,9 @@ impl Preflight {
     pub fn new(request: Request, config: &Config) -> anyhow::Result<Preflight> {
         let first = request.line.first().context("there is no launch command")?;
         let allocation = request.variable(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"]).map(String::from);
+        let needed = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER"].into_iter();
+        let slurm_variables =
+            needed.filter_map(|name| Some((name.into(), request.variable(&[name])?.into()))).collect();
         let mut preflight = Preflight {
             launch: Launch { line: request.line.clone(), allocation, ..Launch::default() },
             mpirun: None,
@@ -66,6 +71,7 @@ impl Preflight {
             basis: Basis::Submission,
             host: None,
             srun: None,
+            slurm_variables,
         };
         let mut inspector = Inspector::new(config);
         let read = if request.told.is_some() || file_name(first) == "srun" {
@@ -94,6 +100,11 @@ impl Preflight {
         launch.several_programs = request.line.iter().any(|word| word == ":");
         let line = SrunLine::parse(&request.line, launch.command_index)
             .map_err(|Unknown(index)| anyhow!("the option {} is unknown or lacks its value", request.line[index]))?;
+        if line.components.iter().any(|component| component.has("task-prolog"))
+            || request.variable(&["SLURM_TASK_PROLOG"]).is_some()
+        {
+            self.basis = Basis::NodeUnsure;
+        }
         if told.is_none() {
             let chosen = line.value("mpi").or(request.variable(&["SLURM_MPI_TYPE"]));
             let default =
@@ -117,9 +128,6 @@ impl Preflight {
             bail!("the program is inside a container");
         } else if tasks.iter().any(|(_, partition)| partition.is_none()) && launch::depends_on_partition(&config.env) {
             bail!("the site's rules choose libraries by partition, and the line names none");
-        }
-        if line.components.iter().any(|component| component.has("task-prolog")) {
-            self.basis = Basis::NodeUnsure;
         }
         let prepare =
             |(task, partition)| launch::prepare(inspector, &config.env, &task, launch.pmi.as_deref(), partition);
@@ -200,7 +208,7 @@ impl Preflight {
     /// Fills in `launch.pmi_available`, at the cost of a process.
     pub fn ask_for_types(&mut self) {
         if let Some(srun) = self.srun.take() {
-            self.launch.pmi_available = pmi::available(&srun);
+            self.launch.pmi_available = pmi::available(&srun, self.slurm_variables.clone());
         }
     }
 

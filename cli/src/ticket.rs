@@ -22,6 +22,8 @@ pub struct Ticket {
     /// The supervisor keeps a record of this step, so every node is to write its part.
     pub recorded: bool,
     pub pmi_chosen: bool,
+    /// The line has `--task-prolog`, of which the tasks' environment does not tell.
+    pub task_prolog: bool,
     pub several_programs: bool,
     pub heterogeneous: bool,
     /// Under `run` there is no `--mpi-check` to tell the nodes.

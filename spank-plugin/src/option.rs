@@ -58,7 +58,10 @@ fn complain(value: &str, line: &[OsString]) -> Option<String> {
     let next = rest.first().map(|word| word.to_string_lossy()).unwrap_or_default();
     // sbatch and salloc have no --mpi, and so take it for an abbreviation of our option.
     let is_pmi = ["none", "pmi", "cray_shasta"].iter().any(|name| value.starts_with(name));
-    if typed == "--mpi" || typed.starts_with("--mpi=") || is_pmi {
+    // In srun, a value inherited from sbatch can be read just after its own --mpi.
+    let is_cut_short =
+        slurm_spank::context() == Context::Allocator && (typed == "--mpi" || typed.starts_with("--mpi="));
+    if is_cut_short || is_pmi {
         let pmi = if value.is_empty() { &*next } else { value };
         return Some(format!("--mpi is an option of srun alone; put --mpi={pmi} on the srun line and nowhere else"));
     }

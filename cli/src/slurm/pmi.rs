@@ -5,14 +5,17 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use mpi_check_core::Environment;
+
 /// A configless `srun` asks the controller for its config, and the controller may be down.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// `None` if `srun` is missing or does not answer.
-pub fn available(srun: &Path) -> Option<Vec<String>> {
+pub fn available(srun: &Path, variables: Environment) -> Option<Vec<String>> {
     // Some releases print the list on standard error.
     let (mut reader, writer) = std::io::pipe().ok()?;
     let mut command = Command::new(srun);
+    command.env_clear().envs(variables);
     command.args(["--mpi=list"]).stdin(Stdio::null()).stdout(writer.try_clone().ok()?).stderr(writer);
     let mut child = command.spawn().ok()?;
     drop(command);

@@ -39,7 +39,10 @@ impl Conclusion<'_> {
             Ok(Some(step)) => step,
             Ok(None) => return Concluded::default(),
             Err(error) => {
-                return Concluded { lines: vec![format!("this step has no verdict: {error}")], stopped: ending.stopped };
+                return Concluded {
+                    lines: vec![format!("this step has no verdict: {error}")],
+                    stopped: ending.stopped,
+                };
             }
         };
         if step.nodes.iter().any(|node| node.refused) {

@@ -13,6 +13,7 @@ use mpi_check_core::Environment;
 use mpi_check_core::config::Config;
 use mpi_check_core::inspect::command::is_launcher;
 use mpi_check_core::inspect::{Inspector, Kind};
+use mpi_check_core::launch::Basis;
 use mpi_check_core::record::{Ending, Exit, Job, Step, StepKey, Stop};
 use mpi_check_protocol::channel::{Received, Receiver};
 use mpi_check_protocol::{Answer, Choice, LaunchRequest, Mode, Question, SECOND, SUBMITTED_VARIABLE, now, socket};
@@ -160,6 +161,7 @@ impl Supervisor<'_> {
             kind: if launcher.is_some() { Tasks::Daemons } else { Tasks::Ranks },
             recorded,
             pmi_chosen: self.request.pmi_chosen,
+            task_prolog: preflight.basis == Basis::NodeUnsure,
             several_programs: preflight.launch.several_programs,
             heterogeneous,
             mode: Some(if is_late { Mode::Warn } else { choice.mode }),

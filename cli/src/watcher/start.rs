@@ -207,7 +207,7 @@ impl Watcher<'_> {
             }
         }
         let problems = launch::judge(&report.step.launch, &[placement(&prepared, basis)]);
-        report.wanted |= lacks_its_mpi(&prepared.program);
+        report.wanted |= lacks_its_mpi(&prepared.program) || may_strand_others(&report.step.launch, &problems);
         let Prepared { program, changes, environment } = prepared;
         let setup = Setup {
             program,
@@ -257,8 +257,7 @@ impl Watcher<'_> {
             .iter()
             .chain(recordable(&task.environment).values())
             .any(|text| text.contains(char::REPLACEMENT_CHARACTER));
-        let has_prolog =
-            || task.environment.contains_key("SLURM_TASK_PROLOG") || slurm::has_task_prolog(&task.environment);
+        let has_prolog = || self.assignment.ticket.task_prolog || slurm::has_task_prolog(&task.environment);
         let may_change =
             self.assignment.ticket.kind != Tasks::RunRank && has_findings && (!same("ns/mnt") || has_prolog());
         (prepared, if may_change || is_garbled { Basis::NodeUnsure } else { Basis::Node })
@@ -292,4 +291,10 @@ fn lacks_its_mpi(program: &Program) -> bool {
         .faults
         .iter()
         .any(|fault| matches!(fault, Fault::NoLibrary { library, .. } if may_be_mpi(Path::new(library))))
+}
+
+/// A node that cannot start the program cannot tell whether it uses MPI, but under a PMI the others may wait for it.
+fn may_strand_others(launch: &Launch, problems: &[Observation]) -> bool {
+    let offers_pmi = launch.pmi.as_ref().is_some_and(|pmi| pmi != "none");
+    offers_pmi && launch.nodes > Some(1) && problems.iter().any(Observation::is_fatal)
 }

@@ -4,6 +4,7 @@ mod culprit;
 mod outside;
 mod party;
 mod signal;
+mod spent_pmi;
 mod waiting;
 mod wording;
 
@@ -27,6 +28,7 @@ pub fn explain_step(step: &Step, is_running: bool, signatures: &Signatures) -> V
     let scene = Scene::new(step, signatures);
     let outcome = outcome(step, is_running);
     let mut problems = launch::judge(&step.launch, &step.placements());
+    problems.extend(spent_pmi::suspect(step).filter(|_| outcome == Outcome::Failed));
     if outcome == Outcome::Ok {
         problems.retain(|seen| seen.role != Role::Cause || SILENT_PROBLEMS.contains(&seen.code.as_str()));
     }
