@@ -75,7 +75,8 @@ fn a_refusal_comes_before_the_queue_and_warn_lets_it_run() {
 
 #[test]
 fn fix_works_in_allocations_and_behind_wrappers() {
-    let cluster = Cluster::start();
+    // Only the backfill scheduler starts heterogeneous jobs.
+    let cluster = Cluster::with().slurm_conf("SchedulerParameters=bf_interval=1").start();
     let program = MPICH4.faults();
     cluster
         .sbatch("-N2 -n4 --mpi-check=fix", format!("srun {program}"))
@@ -92,7 +93,7 @@ fn fix_works_in_allocations_and_behind_wrappers() {
         format!("SLURM_MPI_TYPE=pmix srun -N2 -n4 --mpi-check=fix {program}"),
         format!("srun -N2 -n4 --mpi-check=fix env X=1 taskset -c 0,1 /usr/bin/time -o /dev/null {program}"),
         "srun -N2 -n4 --mpi-check=fix --multi-prog ranks.conf".to_owned(),
-        format!("salloc -Q -N2 -n4 srun --mpi-check=fix -N1 -n3 {program} : -N1 -n1 {program}"),
+        format!("srun -Q --mpi-check=fix -N1 -n3 {program} : -N1 -n1 {program}"),
     ] {
         assert_eq!(cluster.run(line).succeeds().is_one_world(4).says("--mpi=pmi2").ours().len(), 1);
     }

@@ -5,6 +5,7 @@ use crate::record::Exit;
 pub const ABORT: i32 = 6;
 pub const KILL: i32 = 9;
 pub const SEGMENTATION_FAULT: i32 = 11;
+pub const BROKEN_PIPE: i32 = 13;
 
 /// Number, name, plain words, and the code for a rank that dies of it.
 const SIGNALS: [(i32, &str, &str, &str); 17] = [
@@ -32,7 +33,7 @@ fn entry(number: i32) -> Option<&'static (i32, &'static str, &'static str, &'sta
 }
 
 pub fn is_own_fault(number: i32) -> bool {
-    matches!(number, 4..=8 | SEGMENTATION_FAULT | 24 | 25 | 31)
+    matches!(number, 4..=8 | SEGMENTATION_FAULT | BROKEN_PIPE | 24 | 25 | 31)
 }
 
 /// Whether 128 plus this is far more often a wrapper's report than a program's own exit code.
