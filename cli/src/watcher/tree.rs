@@ -13,6 +13,8 @@ use crate::process::{self, Pid};
 use crate::ticket::Tasks;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(4);
+/// A process is looked at more often while it is this young, since a short script has MPI loaded for only a moment.
+const YOUTH: Duration = Duration::from_secs(2);
 const LONGEST_LOOK_INTERVAL: Duration = Duration::from_secs(60);
 /// A batch script can start `mpirun` at any time, and its ranks may not live a second.
 const LONGEST_BATCH_SCAN_INTERVAL: Duration = Duration::from_millis(60);
@@ -138,7 +140,9 @@ impl Watcher<'_> {
         for (_, pid) in due {
             let next = self.look_at(pid);
             if let Some(member) = self.tree.members.get_mut(&pid) {
-                let as_it_ages = ((now - member.noticed) / 6).clamp(SHORTEST_INTERVAL, LONGEST_LOOK_INTERVAL);
+                let age = now - member.noticed;
+                let as_it_ages =
+                    (age / if age < YOUTH { 24 } else { 6 }).clamp(SHORTEST_INTERVAL, LONGEST_LOOK_INTERVAL);
                 member.next_look = match next {
                     Next::AsItAges => Some(now + as_it_ages),
                     Next::After(delay) => Some(now + delay),

@@ -105,11 +105,10 @@ pub fn read_line(launcher: &mut Program, task: &Task) -> Option<(MpirunLine, Vec
     let kind = launcher.launches.as_ref().and_then(|launches| Launcher::of_kind(&launches.kind));
     let line = MpirunLine::parse(&task.command, kind)?;
     let mut environment = task.environment.clone();
-    if kind.is_some_and(|kind| kind.adds_library_path) {
+    if let Some(operation) = kind.and_then(|kind| kind.adds_library_path) {
         // It does so if it is called by its full path, and otherwise if it was configured to, which we cannot see.
         let called = Path::new(&task.command[0]).ancestors().nth(2).filter(|prefix| prefix.is_absolute());
-        let named =
-            line.prefix.as_ref().map(Path::new).or(called).map(|prefix| (Operation::Prepend, prefix.join("lib")));
+        let named = line.prefix.as_ref().map(Path::new).or(called).map(|prefix| (operation, prefix.join("lib")));
         let own = launcher.mpi.as_ref().and_then(|mpi| Path::new(&mpi.library).parent());
         let own =
             own.filter(|folder| !folder.starts_with("/usr/lib")).map(|folder| (Operation::Append, folder.to_owned()));

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::getopt::Table;
 use crate::Environment;
 use crate::inspect::probe::{Test, VersionSource};
+use crate::launch::rules::Operation;
 
 /// The kernel cuts a process's name to this length.
 const PROCESS_NAME: usize = 15;
@@ -26,8 +27,8 @@ pub struct Launcher {
     pub bootstrap_variables: Vec<String>,
     /// Inside an allocation it starts even the ranks of its own node through `srun`.
     pub starts_with_srun: bool,
-    /// It may put its own libraries on the ranks' `LD_LIBRARY_PATH`.
-    pub adds_library_path: bool,
+    /// How it puts its own libraries on the ranks' `LD_LIBRARY_PATH`.
+    pub adds_library_path: Option<Operation>,
     pub(in crate::inspect) marks: Vec<Test>,
     pub(in crate::inspect) companions: Vec<String>,
     pub(in crate::inspect) version: Vec<VersionSource>,

@@ -120,15 +120,17 @@ pub fn check_spread(launch: &Launch, placements: &[Placement]) -> Option<Problem
     let launches = launcher.launches.as_ref()?;
     let ranks: Vec<&Placement> = placements.iter().filter(|placed| placed.program.launches.is_none()).collect();
     let hosts: BTreeSet<&str> = ranks.iter().flat_map(|placed| placed.nodes.iter().copied()).collect();
-    let (&host, first) = (hosts.first().filter(|_| hosts.len() == 1)?, ranks.first()?);
+    let forks = launches.bootstrap.as_deref() == Some("fork");
+    let first = ranks.first().filter(|_| hosts.len() == 1 || (hosts.is_empty() && forks))?;
+    let host = hosts.first().copied().unwrap_or("one host");
     let size = launch.tasks.or(launches.ranks).or_else(|| rank_of(first.environment)?.1)?;
     let seen = RankSet::union(ranks.iter().map(|placed| &placed.ranks));
     if !seen.is_empty() && seen.len() < size.into() {
         return None;
     }
-    let fix = match launches.bootstrap.as_deref() {
-        Some("fork") => "Leave out the launcher `fork`, which starts ranks only where mpiexec runs.",
-        _ => "Give mpirun no list of hosts, or use srun, so that Slurm places the ranks.",
+    let fix = match forks {
+        true => "Leave out the launcher `fork`, which starts ranks only where mpiexec runs.",
+        false => "Give mpirun no list of hosts, or use srun, so that Slurm places the ranks.",
     };
     let short = |name: &str| name.split('.').next().map(String::from);
     let is_allocated =
