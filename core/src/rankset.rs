@@ -85,6 +85,10 @@ impl RankSet {
         self.ranges.first().map(|range| range.0)
     }
 
+    pub fn last(&self) -> Option<u32> {
+        self.ranges.last().map(|range| range.1)
+    }
+
     /// The rank, if there is exactly one.
     pub fn only(&self) -> Option<u32> {
         self.first().filter(|_| self.len() == 1)

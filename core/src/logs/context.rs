@@ -4,13 +4,18 @@ use std::collections::{HashMap, HashSet};
 
 use super::hit::Hit;
 use super::line::{Line, shape};
+use super::signature::{Quote, Signature};
+use super::words;
 use crate::diagnose::{Confidence, Role, weight};
 use crate::rankset::RankSet;
 
 /// The code of a program's line that says it ended well.
 pub const FINISHED: &str = "finished";
 /// The code of a survivor's complaint.
-pub const RANK_VANISHED: &str = "rank-vanished";
+const RANK_VANISHED: &str = "rank-vanished";
+
+const NONZERO_EXIT: &str = "nonzero-exit";
+const CRASHES: [&str; 2] = ["segmentation-fault", "illegal-instruction"];
 
 /// How many lines of progress show that an error was survived: where no rank then fails, and where one does.
 const PROGRESS: usize = 4;
@@ -19,12 +24,9 @@ const LONG_PROGRESS: usize = 60;
 impl Hit<'_> {
     /// Whether it reports that a process or the job ended badly, as opposed to saying why.
     pub fn is_report(&self) -> bool {
-        let weight = self.signature.weight;
-        match self.signature.role {
-            Role::Fallout => true,
-            Role::Cause => weight == weight::DECISIVE || (weight <= weight::SIGNAL && weight != weight::TRANSPORT),
-            Role::Warning | Role::Harmless => false,
-        }
+        let Signature { role, weight, survivable, .. } = *self.signature;
+        let says_how = weight <= weight::SIGNAL && ![weight::TRANSPORT, weight::LAST_WORDS].contains(&weight);
+        !survivable && (role == Role::Fallout || (role == Role::Cause && (says_how || weight == weight::DECISIVE)))
     }
 }
 
@@ -37,19 +39,33 @@ pub fn apply(lines: &[Line], hits: &mut [Hit]) {
 /// Error-like text is no failure where the program went on with its work, or ended well.
 fn excuse_survived(lines: &[Line], hits: &mut [Hit]) {
     let progress = progress_before(lines, hits);
-    let (mut next_report, mut finishes) = (None, false);
     let nothing_failed = !hits.iter().any(Hit::is_report);
+    let ending = words::ending(lines, hits);
+    let (mut next_report, mut finishes) = (None, false);
     for hit in hits.iter_mut().rev() {
         let signature = hit.signature;
         finishes |= signature.code == FINISHED;
         if hit.is_report() {
-            next_report = Some((hit.at, signature.weight == weight::ENDED || signature.weight == weight::DECISIVE));
-        } else if hit.role == Role::Cause && signature.confidence < Confidence::Certain && !signature.repeated {
-            let (end, from_outside) = next_report.unwrap_or((lines.len(), nothing_failed));
-            let enough = if from_outside { PROGRESS } else { LONG_PROGRESS };
-            if (finishes && nothing_failed) || progress[end] - progress[hit.at] >= enough {
-                hit.role = Role::Warning;
-            }
+            next_report = Some((hit.at, [weight::ENDED, weight::DECISIVE].contains(&signature.weight)));
+            continue;
+        }
+        // A job script signs off after a failure too, so that excuses no error that is known to end a program.
+        let is_fatal = [weight::MESSAGE, weight::LAST_WORDS].contains(&signature.weight) && !signature.general
+            || signature.quote == Quote::Traceback;
+        let ends_well = finishes
+            || (!is_fatal && ending.farewell.is_some_and(|at| at > hit.at))
+            || (signature.survivable && ending.calm_from.is_some_and(|at| at > hit.at));
+        let (end, from_outside) = next_report.unwrap_or((lines.len(), nothing_failed));
+        let went_on = progress[end] - progress[hit.at] >= if from_outside { PROGRESS } else { LONG_PROGRESS };
+        if ((ends_well && nothing_failed) || went_on)
+            && signature.confidence < Confidence::Certain
+            && !signature.repeated
+        {
+            hit.role = match hit.role {
+                Role::Cause if !signature.survivable => Role::Warning,
+                Role::Warning => Role::Warning,
+                _ => Role::Harmless,
+            };
         }
     }
 }
@@ -90,7 +106,12 @@ fn mark_fallout(hits: &mut [Hit]) {
     for hit in hits {
         let signature = hit.signature;
         let is_survivors = !hit.ranks.is_empty() && hit.ranks.without(&survivors).is_empty();
-        let follows = (closed && signature.weight < weight::DECISIVE && !signature.closes)
+        // After a crash, only the first exit is that of the rank that crashed.
+        let exits_later = signature.code == NONZERO_EXIT
+            && earlier.contains(NONZERO_EXIT)
+            && CRASHES.iter().any(|code| earlier.contains(code));
+        let follows = exits_later
+            || (closed && signature.weight < weight::DECISIVE && !signature.closes)
             || signature.after.iter().any(|code| earlier.contains(code.as_str()))
             || (is_survivors && (weight::EXIT..=weight::ABORT).contains(&signature.weight));
         if hit.role == Role::Cause && follows {

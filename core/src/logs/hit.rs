@@ -1,12 +1,13 @@
 //! Finds the one signature that speaks for each line.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Signatures;
 use super::line::{Line, following, shape};
 use super::pattern::Captures;
-use super::signature::Signature;
+use super::quote;
+use super::signature::{Quote, Signature};
 use crate::diagnose::{Role, weight};
 use crate::rankset::RankSet;
 
@@ -39,6 +40,8 @@ impl Hit<'_> {
 pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
     let mut is_anywhere: HashMap<usize, bool> = HashMap::new();
     let mut hits = Vec::new();
+    // Lines of a known message, in which a broad pattern would find only that message again.
+    let mut quoted = HashSet::new();
     for (at, line) in lines.iter().enumerate() {
         let mut matches: Vec<_> = signatures.matches(&line.flat).collect();
         matches.sort_by_key(|&(id, _)| (precedence(&signatures.all[id]), id));
@@ -58,6 +61,12 @@ pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
         };
         let Some((id, pattern)) = matches.into_iter().find(holds) else { continue };
         let signature = &signatures.all[id];
+        if signature.general && signature.role == Role::Cause && quoted.contains(&at) {
+            continue;
+        }
+        if !signature.general && matches!(signature.quote, Quote::Box | Quote::Paragraph) {
+            quoted.extend(quote::extent(lines, at, signature.quote));
+        }
         let mut captures = pattern.captures(&line.flat).unwrap_or_default();
         for with in &signature.with {
             let mut rest = [line].into_iter().chain(following(lines, at).take(WITH).map(|(_, line)| line));

@@ -54,7 +54,7 @@ impl Line {
         let body = undecorated(body.trim_end());
         Line {
             number,
-            rank: label.rsplit(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok()),
+            rank: rank_in(label, &body),
             flat: body.split_whitespace().collect::<Vec<_>>().join(" "),
             text: format!("{label}{body}"),
             label_len: label.len(),
@@ -76,6 +76,13 @@ impl Line {
     }
 }
 
+/// MPICH names the rank inside its line. Slurm's own lines get the label of whichever rank is first on their node.
+fn rank_in(label: &str, body: &str) -> Option<u32> {
+    let last_number = |text: &str| text.rsplit(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok());
+    let named = body.starts_with("MPICH ERROR [Rank").then(|| body.split(']').next().and_then(last_number));
+    last_number(label).filter(|_| !body.starts_with("slurmstepd")).or(named.flatten())
+}
+
 /// A text without its numbers, which is the same for each rank's copy of a message.
 pub fn shape(text: &str) -> String {
     text.chars().filter(|c| !c.is_ascii_digit()).collect()
@@ -84,7 +91,7 @@ pub fn shape(text: &str) -> String {
 /// The lines after `at` that can come from the same rank. Other ranks' lines may stand between them.
 pub fn following(lines: &[Line], at: usize) -> impl Iterator<Item = (usize, &Line)> {
     const REACH: usize = 2000;
-    let rank = lines[at].rank;
+    let rank = lines[at].rank.filter(|_| lines[at].label_len > 0);
     lines.iter().enumerate().skip(at + 1).take(REACH).filter(move |(_, line)| rank.is_none() || line.rank == rank)
 }
 

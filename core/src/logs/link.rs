@@ -2,20 +2,19 @@
 
 use std::cmp::Reverse;
 
-use super::context::RANK_VANISHED;
 use crate::diagnose::{Catalogue, Class, Confidence, Observation, Role, weight};
 use crate::hostlist;
 use crate::rankset::RankSet;
 
 /// Reports of a process that stopped by its own choice, so that its last words are the reason.
-const DELIBERATE: [&str; 5] = ["nonzero-exit", "mpi-abort", "abort-signal", "exit-without-finalize", RANK_VANISHED];
+const DELIBERATE: [&str; 4] = ["nonzero-exit", "mpi-abort", "abort-signal", "exit-without-finalize"];
 
 pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
     seen.sort_by_key(|seen| (seen.role != Role::Cause, Reverse(seen.weight), seen.order));
     let words = seen.iter().position(|seen| seen.role == Role::Cause && seen.weight == weight::LAST_WORDS);
     if let Some(at) = words.filter(|&at| at > 0) {
         let words = seen.remove(at);
-        if DELIBERATE.contains(&seen[0].code.as_str()) {
+        if DELIBERATE.contains(&seen[0].code.as_str()) || seen[0].weight == weight::LOST_PEER {
             seen.insert(0, Observation { weight: weight::MESSAGE, confidence: Confidence::Likely, ..words });
         }
     }
@@ -31,18 +30,21 @@ pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
                 | Class::LauncherMismatch
         )
     );
-    // Where several ranks printed the message, the one that a launcher names was only the first that it noticed.
-    if strikes_all || (cause.ranks.is_empty() && cause.lines > 1 && cause.weight >= weight::MESSAGE) {
+    if strikes_all {
         return;
     }
     let is_report = |report: &&Observation| {
         report.role == Role::Cause
-            && report.weight >= weight::EXIT
             && !report.ranks.is_empty()
-            && (cause.ranks.is_empty() || report.ranks == cause.ranks)
+            && if cause.ranks.is_empty() { tells_rank_of(cause, report) } else { report.ranks == cause.ranks }
     };
     let mut reports = rest.iter().filter(is_report);
-    let Some(report) = reports.next() else { return };
+    let Some(report) = reports.next() else {
+        if cause.ranks.is_empty() {
+            cause.ranks = rest.iter().find_map(the_one_not_killed).unwrap_or_default();
+        }
+        return;
+    };
     let nodes = [report]
         .into_iter()
         .chain(reports.filter(|other| other.ranks == report.ranks))
@@ -54,6 +56,25 @@ pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
         cause.ranks = report.ranks.clone();
         cause.evidence.extend(report.evidence.last().cloned());
     }
+}
+
+fn tells_rank_of(cause: &Observation, report: &Observation) -> bool {
+    let is_reason = cause.weight >= weight::MESSAGE || cause.weight == weight::TRANSPORT;
+    match report.code.as_str() {
+        // Where several ranks printed the message, the one that a launcher names was only the first that it noticed.
+        _ if cause.weight == weight::MESSAGE && cause.lines > 1 => false,
+        "nonzero-exit" => cause.weight == weight::MESSAGE || report.ranks.len() == cause.lines,
+        // The rank whose MPI call failed for this reason. After a crash, it would be a survivor.
+        "mpi-error" => is_reason,
+        _ => report.weight >= weight::EXIT,
+    }
+}
+
+/// Intel's launcher lists the ranks that it killed, so the one that left by itself is the gap in the list.
+fn the_one_not_killed(report: &Observation) -> Option<RankSet> {
+    let listed = RankSet::from(report.ranks.first()?..=report.ranks.last()?);
+    let gap = listed.without(&report.ranks);
+    (report.code == "rank-killed" && report.weight == weight::LOST_PEER && gap.len() == 1).then_some(gap)
 }
 
 /// Says where it happened: "a rank crashed" becomes "rank 2 on n2 crashed".

@@ -1,5 +1,6 @@
 //! Turns the hits of one log into observations, one for each thing that happened however often it was printed.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::hit::Hit;
@@ -46,7 +47,14 @@ fn observation(lines: &[Line], group: &[&Hit], cite: &dyn Fn(&Line) -> String) -
     let signature = speaker.signature;
     let message = shape(speaker.what(lines));
     let is_copy = |hit: &&&Hit| shape(hit.what(lines)) == message;
-    let alike: Vec<&Hit> = group.iter().filter(|hit| !is_message || is_copy(hit)).copied().collect();
+    // Ranks that exit later with another status only follow the first.
+    let exits_alike = |hit: &Hit| {
+        first.role != Role::Cause
+            || signature.weight != weight::EXIT
+            || hit.capture("status") == first.capture("status")
+    };
+    let alike: Vec<&Hit> =
+        group.iter().filter(|hit| if is_message { is_copy(hit) } else { exits_alike(hit) }).copied().collect();
     let nodes: BTreeSet<&str> = alike.iter().filter_map(|hit| hit.capture("node")).collect();
 
     let extent = quote::extent(lines, speaker.at, signature.quote);
@@ -58,7 +66,7 @@ fn observation(lines: &[Line], group: &[&Hit], cite: &dyn Fn(&Line) -> String) -
 
     let confidence = alike.iter().map(|hit| hit.signature.confidence).max().unwrap_or(signature.confidence);
     let summary = match first.role {
-        Role::Warning if signature.role == Role::Cause => {
+        Role::Warning | Role::Harmless if signature.role != first.role => {
             format!("the program went on after: {}", clipped(speaker.what(lines)))
         }
         _ => filled(&signature.say, speaker, lines),
@@ -82,7 +90,8 @@ fn least_torn<'a>(lines: &[Line], group: &[&'a Hit<'a>]) -> &'a Hit<'a> {
     group.iter().for_each(|hit| *copies.entry(shape(hit.what(lines))).or_default() += 1);
     let count = |hit: &Hit| copies[&shape(hit.what(lines))];
     let first = group[0];
-    let commonest = group.iter().rev().max_by_key(|hit| count(hit)).copied().unwrap_or(first);
+    let commonest =
+        group.iter().rev().max_by_key(|hit| (count(hit), Reverse(lines[hit.at].flat.len()))).copied().unwrap_or(first);
     // A torn copy is made of the whole one's pieces, so it holds no word of its own.
     let whole = shape(&lines[commonest.at].flat);
     let is_piece = |word: &str| {

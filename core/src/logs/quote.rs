@@ -67,8 +67,8 @@ fn without_torn(lines: &[Line], at: usize, mut parts: Vec<usize>) -> Vec<usize> 
         *copies.entry(&line.text).or_default() += 1;
     }
     let copies_of = |index: usize| copies.get(lines[index].text.as_str()).copied().unwrap_or(0);
-    if copies_of(at) >= 3 {
-        parts.retain(|&index| copies_of(index) * 3 > copies_of(at));
+    if copies_of(at) >= 2 {
+        parts.retain(|&index| copies_of(index) >= 2 && copies_of(index) * 3 > copies_of(at));
     }
     parts
 }

@@ -39,6 +39,9 @@ pub struct Signature {
     /// A broad pattern, which gives way to any other on the same line.
     #[serde(default)]
     pub general: bool,
+    /// Jobs often go on after it, so a little more output shows that this one did.
+    #[serde(default)]
+    pub survivable: bool,
     /// It counts only where the same line comes again close by.
     #[serde(default)]
     pub repeated: bool,

@@ -27,6 +27,24 @@ static REASSURANCE: LazyLock<Pattern> = LazyLock::new(|| {
     ))
 });
 
+static FAREWELL: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(
+        r"(?i)\b(done|finished|completed?|converged|success\w*|passed|written|wrote|saved|elapsed|(total|wall) ?time|bye)\b",
+    )
+});
+
+/// What job scripts and epilogues print whatever happened.
+static EPILOGUE: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(
+        r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b",
+    )
+});
+
+/// How launchers and MPI libraries start their lines.
+static MACHINERY: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(r"^(\[[A-Za-z][\w.-]*[:@][\w:.@-]+\]|srun: |slurmstepd|\w+\(\d+\)\.*:|Abort\(\d+\))")
+});
+
 /// How many of the program's lines may stand between its complaint and the report of its end.
 const REACH: usize = 6;
 const MAX_WORDS: usize = 3;
@@ -47,7 +65,9 @@ fn own_lines(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
             quote::extent(lines, hit.at, hit.signature.quote).into_iter().for_each(|index| is_own[index] = false);
         }
     }
-    (0..lines.len()).filter(|&index| is_own[index] && !lines[index].is_frame()).collect()
+    (0..lines.len())
+        .filter(|&index| is_own[index] && !lines[index].is_frame() && !MACHINERY.is_match(&lines[index].flat))
+        .collect()
 }
 
 /// The program's last lines, whatever they say.
@@ -56,11 +76,29 @@ pub fn last(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
     own.split_off(own.len().saturating_sub(MAX_WORDS))
 }
 
+/// How the program's own output ends.
+pub struct Ending {
+    /// One of its last lines that takes leave, with no complaint after it.
+    pub farewell: Option<usize>,
+    /// Its last line but one, where neither of the two complains.
+    pub calm_from: Option<usize>,
+}
+
+pub fn ending(lines: &[Line], hits: &[Hit]) -> Ending {
+    let own = own_lines(lines, hits).into_iter().rev().filter(|&index| !EPILOGUE.is_match(&lines[index].flat));
+    let calm: Vec<usize> = own.take(MAX_WORDS).take_while(|&index| !is_complaint(&lines[index])).collect();
+    let farewell = calm.iter().copied().find(|&index| FAREWELL.is_match(&lines[index].flat));
+    Ending { farewell, calm_from: calm.get(1).copied() }
+}
+
+fn is_complaint(line: &Line) -> bool {
+    COMPLAINT.is_match(&line.flat) && !REASSURANCE.is_match(&line.flat)
+}
+
 /// The line in which the program complains just before its end is reported, or as the very last thing in the log.
 pub fn complaint(lines: &[Line], hits: &[Hit]) -> Option<usize> {
     let own = own_lines(lines, hits);
-    let complains =
-        |index: &usize| COMPLAINT.is_match(&lines[*index].flat) && !REASSURANCE.is_match(&lines[*index].flat);
+    let complains = |index: &usize| is_complaint(&lines[*index]);
     let Some(report) = hits.iter().find(|hit| hit.is_report()) else {
         let finished = hits.iter().any(|hit| hit.signature.code == super::context::FINISHED);
         return own.last().copied().filter(|last| !finished && complains(last));
