@@ -128,7 +128,7 @@ impl Skimmer<'_> {
         if done == chunk.bytes.len() {
             return;
         }
-        let is_wanted = |key: usize| !self.tallies[key].is_spent();
+        let is_wanted = |key: usize| !self.tallies[key].is_spent() && self.signatures.is_worth_skimming(key);
         let found = self.sieve.get_or_insert_with(|| Sieve::new(&self.signatures.keys, is_wanted)).find(&chunk.bytes);
         let mut tried = None;
         for (at, key) in found {

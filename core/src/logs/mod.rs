@@ -26,7 +26,7 @@ use pattern::Pattern;
 use signature::Signature;
 
 use crate::config::{Config, ConfigError};
-use crate::diagnose::{Catalogue, Observation, Outcome, Role, Verdict, weigh};
+use crate::diagnose::{Catalogue, Observation, Outcome, Role, Verdict, weigh, weight};
 
 /// The log signatures, ready to match. Build it once and scan many texts.
 pub struct Signatures {
@@ -130,6 +130,15 @@ impl Signatures {
         })
     }
 
+    /// Short keys are fast only while they are few, so just those of a program's error or a crash qualify.
+    fn is_worth_skimming(&self, key: usize) -> bool {
+        let tells_much = |&(id, _): &(usize, usize)| {
+            let Signature { role, weight, .. } = self.all[id];
+            role == Role::Cause && (weight::SIGNAL..=weight::MESSAGE).contains(&weight)
+        };
+        self.keys[key].len() >= sieve::LONG || self.patterns[key].iter().any(tells_much)
+    }
+
     fn match_any(&self, bytes: &[u8]) -> bool {
         excerpt::lines_of(0, bytes).iter().any(|line| self.matches(&line.flat).next().is_some())
     }
@@ -151,5 +160,8 @@ mod tests {
         let signatures = Signatures::load(&Config::default()).unwrap();
         let faults: Vec<_> = signatures.all.iter().filter_map(|entry| Some((&entry.code, entry.fault()?))).collect();
         assert_eq!(faults, []);
+        let is_short = |&key: &usize| signatures.keys[key].len() < sieve::LONG && signatures.is_worth_skimming(key);
+        let short: Vec<_> = (0..signatures.keys.len()).filter(is_short).map(|key| &signatures.keys[key]).collect();
+        assert!(short.len() <= 64, "too many short keys for a SIMD search: {short:?}");
     }
 }

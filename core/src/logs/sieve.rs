@@ -9,7 +9,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 
 const WORD: usize = 8;
 const STRIDE: usize = 4;
-const LONG: usize = WORD + STRIDE - 1;
+pub const LONG: usize = WORD + STRIDE - 1;
 const TABLE_BITS: u32 = 16;
 
 pub struct Sieve<'a> {
