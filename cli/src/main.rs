@@ -5,6 +5,7 @@ mod jobs;
 mod preflight;
 mod process;
 mod render;
+mod run;
 mod sampling;
 mod slurm;
 mod supervisor;

@@ -20,6 +20,7 @@ use crate::slurm::pmi;
 /// A multi-prog file with more different commands than this is left to the nodes.
 const MAX_PROGRAMS: usize = 64;
 
+#[derive(Clone)]
 pub struct Request {
     /// From `srun` or `mpirun` on.
     pub line: Vec<String>,
@@ -29,6 +30,7 @@ pub struct Request {
 }
 
 /// What the plugin learned inside `srun`.
+#[derive(Clone)]
 pub struct Told {
     /// `optind` of the first component. It points past a `--`.
     pub command_index: usize,

@@ -1,5 +1,7 @@
 //! What the supervisor tells the watchers of its launch, and the facts about a job that both read from variables.
 
+use std::path::PathBuf;
+
 use mpi_check_core::Environment;
 use mpi_check_core::config::Config;
 use mpi_check_core::record::{Job, LAUNCHER_STEP, StepKey};
@@ -30,6 +32,7 @@ pub struct Ticket {
     pub mode: Option<Mode>,
     pub trace: bool,
     pub run_by_srun: bool,
+    pub config: Option<PathBuf>,
 }
 
 /// What the tasks of a step are.

@@ -1,5 +1,6 @@
 //! The hidden commands, which the plugin and mpi-check itself start.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, FromRawFd};
@@ -17,7 +18,7 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use crate::process::{self, signals};
 use crate::sampling::{self, Target, Targets};
 use crate::unwind::Unwinder;
-use crate::{render, supervisor, watcher};
+use crate::{render, run, supervisor, watcher};
 
 /// Where the plugin puts srun's standard error.
 const TERMINAL: i32 = 3;
@@ -30,6 +31,12 @@ pub enum Command {
     Watch(Link),
     #[command(hide = true)]
     Probe,
+    #[command(hide = true, disable_help_flag = true)]
+    Rank {
+        ticket: String,
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
 }
 
 impl Command {
@@ -38,6 +45,7 @@ impl Command {
             Command::Supervise(link) => supervise(&link),
             Command::Watch(link) => watch(&link),
             Command::Probe => probe(),
+            Command::Rank { ticket, command } => run::parent_rank(&ticket, &command),
         }
     }
 }

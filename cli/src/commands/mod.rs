@@ -6,6 +6,7 @@ mod explain_job;
 mod inspect;
 mod internal;
 mod list;
+mod run;
 mod show;
 mod stacks;
 
@@ -38,6 +39,7 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Would this srun or mpirun line work? Runs nothing
     Check(check::Arguments),
+    Run(run::Arguments),
     Show(show::Arguments),
     List(list::Arguments),
     Stacks(stacks::Arguments),
@@ -57,15 +59,12 @@ impl Cli {
         if let Command::Internal(command) = self.command {
             return command.run();
         }
-        let named = std::env::var_os("MPI_CHECK_CONFIG")
-            .filter(|name| !name.is_empty())
-            .map(PathBuf::from)
-            .or_else(slurm::plugin_config);
-        let config = Config::load(named.as_deref())?;
+        let config = Config::load(config_file().as_deref())?;
         render::say(&config.unknown_keys.iter().map(ToString::to_string).collect::<Vec<_>>());
         let context = Context { json: self.json, config };
         match self.command {
             Command::Inspect(arguments) => inspect::run(arguments, &context),
+            Command::Run(arguments) => run::run(arguments, &context),
             Command::Show(arguments) => show::run(&arguments, &context),
             Command::List(arguments) => list::run(&arguments, &context),
             Command::Stacks(arguments) => stacks::run(&arguments, &context),
@@ -74,4 +73,12 @@ impl Cli {
             Command::Explain(arguments) => explain::run(arguments, &context),
         }
     }
+}
+
+/// `None` stands for the default file.
+fn config_file() -> Option<PathBuf> {
+    std::env::var_os("MPI_CHECK_CONFIG")
+        .filter(|name| !name.is_empty())
+        .map(PathBuf::from)
+        .or_else(slurm::plugin_config)
 }

@@ -57,8 +57,8 @@ impl Conclusion<'_> {
         }
         let stopped = ending.stopped;
         step.ending = Some(ending);
-        if let Some(id) = step.job.id.take() {
-            step.key.aliases.push(id);
+        if let Some(id) = step.job.id.take().filter(|id| *id != step.key.job) {
+            step.key.aliases.push(std::mem::replace(&mut step.key.job, id));
         }
         locate_crash(&mut step);
         step.condense();

@@ -93,7 +93,7 @@ impl Follower {
     }
 
     /// The last of what the launcher wrote to a pipe.
-    pub fn output_sink(&self) -> impl Fn(Stream, String) + Send + use<> {
+    pub fn output_sink(&self) -> impl Fn(Stream, String) + Send + Sync + use<> {
         let notices = self.notices.clone();
         move |stream, text| drop(notices.send(Notice::Output(stream, text)))
     }

@@ -9,7 +9,7 @@ mod vigil;
 
 pub use conclude::{Concluded, Conclusion};
 pub use crash_site::locate_crash;
-pub use follow::{Follower, Following, Stopper};
+pub use follow::{Follower, Following, LAUNCHER_TAIL_BYTES, Stopper};
 use mpi_check_core::config::Config;
 use mpi_check_core::diagnose::{Confidence, Observation, Role};
 use mpi_check_core::launch::Basis;

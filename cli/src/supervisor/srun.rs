@@ -166,7 +166,7 @@ impl Supervisor<'_> {
             heterogeneous,
             mode: Some(if is_late { Mode::Warn } else { choice.mode }),
             trace: choice.trace,
-            run_by_srun: false,
+            ..Ticket::default()
         };
         let variables = [(ticket::VARIABLE, ticket.encode()), (SUBMITTED_VARIABLE, key.submitted.to_string())];
         let variables = variables.map(|(name, value)| (name.to_owned(), Some(value))).into();

@@ -83,7 +83,7 @@ impl Symbols {
 }
 
 fn load_debug(file: &File) -> Option<Loader> {
-    let path = |file: &File| format!("/proc/self/fd/{}", file.as_raw_fd());
+    let path = |file: &File| format!("/proc/thread-self/fd/{}", file.as_raw_fd());
     let bytes = map(file).ok()?;
     let elf = Elf::parse(&*bytes).ok().filter(Object::has_debug_symbols)?;
     // Distributions move what several debug files share to one more file.

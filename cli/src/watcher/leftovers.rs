@@ -61,9 +61,9 @@ impl Watcher<'_> {
 
     /// Under `run` nothing else would end a rank, or what it left, so we stay until the launch is over.
     pub(super) fn outlive_rank(&mut self, receipt: Option<OwnedFd>) -> anyhow::Result<()> {
-        // The rank's parent was killed, and with it the rank.
+        // Without a receipt the rank's parent was killed, which is how launchers end a launch, and the rank dies with it.
         self.watch_until(SETTLE, |watcher| watcher.reports[OWN].ranks_have_ended())?;
-        if self.reports[OWN].closed || self.note_leftovers(OWN, false) == 0 {
+        if receipt.is_none() || self.reports[OWN].closed || self.note_leftovers(OWN, false) == 0 {
             self.close(OWN);
             self.scribe.wait(Instant::now() + SETTLE * 2);
             return Ok(());

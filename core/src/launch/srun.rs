@@ -70,6 +70,13 @@ impl<'w> SrunLine<'w> {
         Ok(SrunLine { words, components })
     }
 
+    /// Where each program stands in the line. A `--multi-prog` file is no program.
+    pub fn program_indices(&self) -> Vec<usize> {
+        let programs = self.components.iter().filter(|component| !component.has("multi-prog"));
+        let index = |first: &String| self.words.iter().position(|word| std::ptr::eq(word, first));
+        programs.filter_map(|component| index(component.command.first()?)).collect()
+    }
+
     /// The value of an option that holds for the whole line.
     pub fn value(&self, option: &str) -> Option<&'w str> {
         self.components.first()?.value(option)

@@ -114,6 +114,14 @@ impl Exit {
         }
     }
 
+    pub fn wait_status(self) -> i32 {
+        match self {
+            Exit::Code(code) => code << 8,
+            Exit::Signal(number) => number,
+            Exit::Unknown => 0,
+        }
+    }
+
     pub fn is_failure(self) -> bool {
         !matches!(self, Exit::Code(0) | Exit::Unknown)
     }

@@ -119,36 +119,39 @@ fn own_failure<'s, 'a>(
 
 /// A rank that was killed, or vanished, before whatever then ended the others.
 fn killed_first<'s, 'a>(scene: &'s Scene<'a>, candidates: &[&'s Party<'a>]) -> Option<Culprit<'s, 'a>> {
-    let is_silent_death = |party: &&Party| matches!(party.end, End::Killed(_) | End::Vanished) && !party.is_victim();
-    let party = candidates.iter().copied().filter(is_silent_death).min_by_key(|party| party.first)?;
+    let is_cut_short = |party: &Party| matches!(party.end, End::Killed(_) | End::Vanished);
+    let silent = candidates.iter().copied().filter(|party| is_cut_short(party) && !party.is_victim());
+    let party = silent.min_by_key(|party| party.first)?;
     let (at, rank) = party.first?;
-    let deaths = |wanted: &dyn Fn(&Party) -> bool| {
-        let parties = scene.parties.iter().filter(|party| wanted(party));
-        parties.flat_map(|party| party.group.deaths()).filter(|death| death.1 != rank).map(|death| death.0).min()
+    let next = |wanted: &dyn Fn(&Party) -> bool| {
+        let deaths = scene.parties.iter().filter(|party| wanted(party)).flat_map(|party| party.group.deaths());
+        deaths.filter(|death| death.1 != rank).map(|death| death.0).min()
     };
-    // After an early exit, the kills are the launcher's answer to it.
-    if deaths(&|party| party.end == End::Clean).is_some_and(|quit| quit < at)
-        && is_minority_clean(scene)
-        && deaths(&|party| matches!(party.end, End::Killed(_))).is_some_and(|next| next < at + KILL_SPREAD)
-    {
-        return None;
-    }
-    let next_kill = deaths(&|party| matches!(party.end, End::Killed(_) | End::Vanished));
+    let next_kill = next(&is_cut_short);
     let stands_alone = next_kill.is_none_or(|next| next > at + KILL_SPREAD);
-    let is_only_rank = scene.step.launch.tasks == Some(1);
-    let was_missed = scene.parties.iter().any(|other| other.is_victim()) || outside::lost_by_pmix(scene.step).is_some();
+    // The node that announces the kill of a step does so before it kills; the others at about the same time.
+    let is_unannounced = outside::announcement(scene.step).is_some_and(|(announced, node)| {
+        let margin = if node == party.node.name { 0 } else { SKEW };
+        at + margin < announced && next_kill.is_none_or(|next| next + margin > announced)
+    });
+    let follows_quitter =
+        next(&|party| party.end == End::Clean).is_some_and(|quit| quit < at) && is_minority_clean(scene);
     let has_launcher = scene.step.launch.launcher.is_some();
-    match party.end {
-        _ if stands_alone && !is_only_rank && party.end != End::Vanished => {
-            Culprit::first_of(party, Confidence::Certain)
+    let was_missed = scene.parties.iter().any(Party::is_victim) || outside::lost_by_pmix(scene.step).is_some();
+    let confidence = match party.end {
+        // The kills are the launcher's answer to an early exit.
+        _ if follows_quitter && (has_launcher || !(stands_alone || is_unannounced)) => return None,
+        // With a single rank, or none left, a person may have killed the step.
+        _ if next_kill.is_none() && outside::announcement(scene.step).is_some() && !is_unannounced && !was_missed => {
+            return None;
         }
-        // Others' hands are ruled out, and one of them had to be first.
-        End::Killed(signal::KILL) | End::Vanished if is_only_rank || stands_alone || was_missed || has_launcher => {
-            Culprit::first_of(party, Confidence::Likely)
-        }
-        _ if outside::lost_by_pmix(scene.step) == Some(rank) => Culprit::first_of(party, Confidence::Likely),
-        _ => None,
-    }
+        End::Killed(_) if stands_alone => Confidence::Certain,
+        _ if stands_alone || is_unannounced || outside::lost_by_pmix(scene.step) == Some(rank) => Confidence::Likely,
+        // Somebody had to be first.
+        End::Killed(signal::KILL) | End::Vanished if was_missed || has_launcher => Confidence::Likely,
+        _ => return None,
+    };
+    Culprit::first_of(party, confidence)
 }
 
 /// Whether a kill came before another rank's own failure, and was not just the way in which that ended the step.
@@ -160,8 +163,8 @@ fn comes_before(killed: &Culprit, own: &Culprit) -> bool {
         // It asked for the step to be ended, or was slow to die while it dumped its core.
         _ if has_spoken(speaker) => KILL_SPREAD,
         End::Faulted(_) => KILL_SPREAD,
-        _ if speaker.node.name != killed.parties[0].node.name && !speaker.group.stderr.is_empty() => SKEW,
-        _ => 0,
+        // Launchers kill at the first closed socket, which comes before the death.
+        _ => SKEW,
     };
     killed_at + lead < own_at
 }

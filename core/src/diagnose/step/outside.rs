@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use mpi_check_protocol::{Micros, SECOND};
 
-use super::party::{End, Scene};
+use super::party::{End, Scene, heaviest};
 use super::signal::{self, signal_name};
 use super::waiting;
-use crate::diagnose::{Confidence, Evidence, Fix, Observation, Role};
+use crate::diagnose::{Confidence, Evidence, Fix, Observation, Role, weight};
 use crate::record::{Exit, Step, Stop};
 use crate::{hostlist, text};
 
@@ -16,20 +16,24 @@ const CODES: [&str; 4] = ["node-failure", "time-limit", "preempted", "cancelled"
 /// How far Slurm's clock and ours may disagree about the time limit.
 const LIMIT_SLACK: Micros = 2 * SECOND;
 
-/// The rank whose lost connection made Slurm's PMIx plugin end the step: `source = [slurm.pmix.4711.0:2]`.
-pub fn lost_by_pmix(step: &Step) -> Option<u32> {
-    let (at, rank) = first_message(step, |line| {
-        line.split_once("_errhandler")?.1.trim_end().strip_suffix(']')?.rsplit_once(':')?.1.parse().ok()
-    })?;
-    // It also speaks up when ranks die of a kill that was ordered before.
-    first_message(step, |line| line.contains(" CANCELLED AT ").then_some(()))
-        .is_none_or(|(cancelled, ())| at < cancelled)
-        .then_some(rank)
+/// When and on which node Slurm said that it kills the step, as it does for a failed rank and for `scancel` alike.
+pub fn announcement(step: &Step) -> Option<(Micros, &str)> {
+    first_message(step, |line, node| line.contains(" CANCELLED AT ").then_some(node))
 }
 
-fn first_message<T>(step: &Step, read: impl Fn(&str) -> Option<T>) -> Option<(Micros, T)> {
-    let messages = step.nodes.iter().flat_map(|node| &node.slurm_messages);
-    messages.filter_map(|(at, line)| Some((*at, read(line)?))).min_by_key(|(at, _)| *at)
+/// The rank whose lost connection made Slurm's PMIx plugin end the step: `source = [slurm.pmix.4711.0:2]`.
+pub fn lost_by_pmix(step: &Step) -> Option<u32> {
+    let source =
+        |line: &str| line.split_once("_errhandler")?.1.trim_end().strip_suffix(']')?.rsplit_once(':')?.1.parse().ok();
+    let (at, rank) = first_message(step, |line, _| source(line))?;
+    // It also speaks up when ranks die of a kill that was ordered before.
+    announcement(step).is_none_or(|(announced, _)| at < announced).then_some(rank)
+}
+
+fn first_message<'a, T>(step: &'a Step, read: impl Fn(&str, &'a str) -> Option<T>) -> Option<(Micros, T)> {
+    let messages =
+        step.nodes.iter().flat_map(|node| node.slurm_messages.iter().map(move |message| (message, &node.name)));
+    messages.filter_map(|((at, line), node)| Some((*at, read(line, node)?))).min_by_key(|(at, _)| *at)
 }
 
 /// Why and when the step was told to end, unless that was the answer to a rank's failure.
@@ -104,7 +108,9 @@ pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
         let was_killed = scene.parties.iter().any(|party| matches!(party.end, End::Killed(_)));
         let told =
             scene.slurm.iter().find(|seen| seen.code == "cancelled").and_then(|seen| seen.evidence.first().cloned());
-        let has_reason = super::party::heaviest(&scene.launcher, crate::diagnose::weight::ABORT).is_some();
+        let printed = scene.parties.iter().flat_map(|party| party.seen.iter());
+        let has_reason = heaviest(printed.chain(&scene.launcher), weight::ABORT).is_some()
+            || scene.parties.iter().any(|party| party.is_victim() && matches!(party.end, End::Exited(_)));
         (was_killed && !has_reason && step.stopped().is_none()).then_some((
             "cancelled",
             step.ending.as_ref().map_or(step.started, |ending| ending.at),

@@ -8,6 +8,7 @@ use mpi_check_protocol::Micros;
 use super::signal;
 use crate::diagnose::{Observation, Role, weight};
 use crate::logs::Signatures;
+use crate::rankset::RankSet;
 use crate::record::{Exit, Group, Node, Step};
 
 /// Only so many different outputs are read: those of the ranks that failed by themselves, and first.
@@ -34,6 +35,7 @@ pub struct Party<'a> {
     /// The time and rank of its first death.
     pub first: Option<(Micros, u32)>,
     pub seen: Rc<Vec<Observation>>,
+    gave_up_on_peer: bool,
 }
 
 pub struct Scene<'a> {
@@ -53,6 +55,7 @@ impl<'a> Scene<'a> {
             group,
             end: end_of(group),
             first: group.deaths().min(),
+            gave_up_on_peer: gave_up_on_peer(step, group),
             seen: Rc::default(),
         };
         let mut parties: Vec<Party> = step.groups().map(party).collect();
@@ -104,7 +107,7 @@ impl<'a> Scene<'a> {
         }
         let mut observations = Vec::new();
         for (seen, parties) in by_text {
-            let ranks = crate::rankset::RankSet::union(parties.iter().map(|party| &party.group.ranks));
+            let ranks = RankSet::union(parties.iter().map(|party| &party.group.ranks));
             let nodes = node_names(parties.iter().copied());
             let own = |seen: &Observation| Observation {
                 ranks: ranks.clone(),
@@ -171,10 +174,18 @@ impl Party<'_> {
         let lost_peer = |seen: &Observation| {
             [weight::LOST_PEER, weight::TRANSPORT].contains(&seen.weight) && seen.role == Role::Cause
         };
-        let has_fallout = self.seen.iter().any(|seen| seen.role == Role::Fallout);
+        let has_reacted =
+            self.seen.iter().any(|seen| seen.role == Role::Fallout || seen.code == "mpi-error") || self.gave_up_on_peer;
         let is_precise = self.reason().is_some_and(|reason| reason.weight >= weight::PRECISE);
         !is_precise
             && (self.seen.iter().any(lost_peer)
-                || (has_fallout && self.reason().is_none() && self.called_abort().is_none()))
+                || (has_reacted && self.reason().is_none() && self.called_abort().is_none()))
     }
+}
+
+/// Under `srun` Open MPI 5 cannot print that a peer is gone. It exits with the error's number: `MPI_ERR_UNKNOWN`,
+/// `MPI_ERR_PROC_ABORTED` or `MPI_ERR_PROC_FAILED`.
+fn gave_up_on_peer(step: &Step, group: &Group) -> bool {
+    let mpi = step.setups.get(group.setup).and_then(|setup| setup.program.mpi.as_ref());
+    matches!(group.fate.real_exit(), Some(Exit::Code(14 | 74 | 75))) && mpi.is_some_and(|mpi| mpi.family == "openmpi")
 }

@@ -26,7 +26,9 @@ pub fn cause(scene: &Scene, culprit: &Culprit) -> Observation {
     };
     let after = culprit.at.map(|at| text::duration(Duration::from_micros(at.saturating_sub(scene.step.started))));
     let after = after.filter(|_| !culprit.is_finalizing).map(|time| format!(" after {time}")).unwrap_or_default();
-    let reason = reason(scene, culprit);
+    // A report of the very signal that it died of adds nothing.
+    let repeats = |seen: &&Observation| matches!(end, End::Faulted(number) if signal::code(number) == seen.code);
+    let reason = reason(scene, culprit).filter(|seen| !repeats(seen));
     let words = last_words(scene, culprit).filter(|_| reason.is_none());
     let aborted = party
         .called_abort()

@@ -1,0 +1,53 @@
+//! Every stack by every fault: the step ends by itself, and the verdict has the right rank and class.
+
+use mpi_check_tests::{Cluster, stacks};
+
+use crate::verdicts::{IMPATIENT, last_cause};
+
+fn on_every_stack(fault: &str, first_rank: usize, class: &str) {
+    let cluster = Cluster::with().config(IMPATIENT).start();
+    for (stack, rank) in stacks().into_iter().zip((0..4).cycle().skip(first_rank)) {
+        let ran = cluster.run(format!("{} --mpi-check --mem=400M {} {fault} {rank}", stack.srun(), stack.faults()));
+        let cause = last_cause(&cluster);
+        let node = if rank == 3 { "n2" } else { "n1" };
+        let found = (cause["class"].as_str(), cause["rank"].as_u64(), cause["node"].as_str());
+        let shown = || cluster.run(format!("mpi-check show {}", cluster.last_job())).stdout;
+        assert_eq!(found, (Some(class), Some(rank), Some(node)), "{stack}: {cause:#}\n{}\n{}", ran.stderr, shown());
+        ran.fails().says(&format!("rank {rank} on {node}"));
+    }
+}
+
+#[test]
+fn segv() {
+    on_every_stack("segv", 3, "rank-crash");
+}
+
+#[test]
+fn sigill() {
+    on_every_stack("sigill", 0, "illegal-instruction");
+}
+
+#[test]
+fn abort() {
+    on_every_stack("abort", 1, "app-error");
+}
+
+#[test]
+fn exit() {
+    on_every_stack("exit", 2, "app-error");
+}
+
+#[test]
+fn quit() {
+    on_every_stack("quit", 3, "mpi-usage");
+}
+
+#[test]
+fn kill() {
+    on_every_stack("kill", 0, "rank-crash");
+}
+
+#[test]
+fn oom() {
+    on_every_stack("oom", 1, "out-of-memory");
+}

@@ -1,0 +1,77 @@
+//! Launches by `mpirun` in a batch job, seen by the plugin with no change to the script.
+
+use mpi_check_tests::{Cluster, IMPI, MPICH4, OMPI4, OMPI5, Stack};
+
+use crate::verdicts::{IMPATIENT, applications, assert_cause, last_cause};
+
+const TWO_BY_TWO: &str = "-N2 --ntasks-per-node=2";
+
+fn launchers() -> impl Iterator<Item = Stack> {
+    [OMPI4, OMPI5, MPICH4, IMPI].into_iter().filter(|stack| stack.is_installed())
+}
+
+#[test]
+fn a_killed_rank_is_named_under_every_launcher() {
+    let cluster = Cluster::with().config(format!("mode = \"strict\"\n{IMPATIENT}")).start();
+    for stack in launchers() {
+        let job = cluster.sbatch(TWO_BY_TWO, format!("{} -n 4 {} kill 3", stack.mpiexec(), stack.faults()));
+        job.wait().says("rank 3 on n2");
+        let cause = last_cause(&cluster);
+        assert_cause(&cause, "rank-crash", Some(3));
+        assert_eq!(cause["node"], "n2");
+    }
+}
+
+#[test]
+fn healthy_launches_are_recorded_in_silence() {
+    let cluster = Cluster::with().config("mode = \"fix\"").start();
+    for stack in launchers() {
+        let job = cluster.sbatch(TWO_BY_TWO, format!("{} -n 4 {}", stack.mpiexec(), stack.faults()));
+        assert_eq!(job.wait().says_nothing().ranks_of(4), [0, 1, 2, 3]);
+        let shown = cluster.json(format!("mpi-check show {} --json", job.id));
+        let [step] = shown["steps"].as_array().unwrap().as_slice() else { panic!("{stack}: {shown:#}") };
+        let nodes: Vec<_> = step["ranks"].as_array().unwrap().iter().map(|rank| rank["node"].as_str().unwrap()).collect();
+        assert_eq!((nodes, &step["mpi"]["family"]), (vec!["n1", "n1", "n2", "n2"], &stack.family.into()), "{stack}");
+    }
+    cluster.sbatch(TWO_BY_TWO, format!("{} -n 4 hostname", MPICH4.mpiexec())).wait().says_nothing();
+}
+
+#[test]
+fn a_fabric_error_that_stalls_the_job_is_told_while_it_runs() {
+    let cluster = Cluster::with().config(IMPATIENT).start();
+    let job = cluster.sbatch(TWO_BY_TWO, format!("{}.hydra -n 4 {} dapl", IMPI.mpiexec(), applications(IMPI)));
+    job.wait_for("mpi-check:").says("is in trouble").says("DAPL");
+    assert_eq!(job.state(), "RUNNING");
+    assert_eq!(last_cause(&cluster)["class"], "fabric");
+}
+
+#[test]
+fn launches_that_go_wrong_in_silence_are_caught() {
+    let cluster = Cluster::start();
+    let job = cluster.sbatch(TWO_BY_TWO, format!("{} -n 4 {}", OMPI4.mpiexec(), MPICH4.faults()));
+    job.wait().says("belongs to Open MPI");
+    assert_cause(&last_cause(&cluster), "launcher-mismatch", None);
+    let forked = format!("{} -launcher fork -hosts localhost -n 4 {} postprocess", MPICH4.mpiexec(), applications(MPICH4));
+    cluster.sbatch(TWO_BY_TWO, forked).wait().says("n1");
+}
+
+#[test]
+fn a_program_without_a_launcher_is_pointed_out() {
+    let cluster = Cluster::start();
+    cluster.sbatch("-n4", format!("{} warn", applications(MPICH4))).wait().says("without srun or mpirun");
+    cluster.sbatch("-n1", MPICH4.faults()).wait().says_nothing();
+}
+
+#[test]
+fn under_salloc_the_launchers_own_srun_gives_the_verdict() {
+    let cluster = Cluster::start();
+    cluster.run(format!("salloc {TWO_BY_TWO} {} -n 4 {} segv 3", MPICH4.mpiexec(), MPICH4.faults())).fails();
+    assert_cause(&last_cause(&cluster), "rank-crash", Some(3));
+}
+
+#[test]
+fn strict_ends_what_keeps_the_launcher_from_returning() {
+    let cluster = Cluster::start();
+    let script = format!("sleep 300 & {} -n 4 {} orphan 3; kill $! && echo bystander lived", MPICH4.mpiexec(), MPICH4.faults());
+    cluster.sbatch(&format!("--mpi-check {TWO_BY_TWO}"), script).wait().says("on n2").says("outlived the launch").prints("bystander lived");
+}
