@@ -32,7 +32,14 @@ fn lammps_fails_on_all_ranks_together() {
     expect(&cluster, format!("{srun} lmp -in in.lost -screen none"), "app-error", None, "Lost atoms");
     cluster.run(format!("{srun} lmp -in in.full")).says("Neighbor list overflow");
     assert_eq!(last_cause(&cluster)["class"], "app-error");
-    expect(&cluster, format!("{srun} bash -c 'lmp -in in.bad | tee log'"), "app-error", None, "Unrecognized pair style").succeeds();
+    expect(
+        &cluster,
+        format!("{srun} bash -c 'lmp -in in.bad | tee log'"),
+        "app-error",
+        None,
+        "Unrecognized pair style",
+    )
+    .succeeds();
 }
 
 #[test]
@@ -55,7 +62,8 @@ fn uncaught_exceptions() {
     let srun = OMPI4.srun();
     cluster.write("e.py", "from mpi4py import MPI\nw = MPI.COMM_WORLD\nw.Barrier()\nif w.rank == 2:\n    raise ValueError('bad cell')\nw.Barrier()\n");
     // Nobody exits: rank 2 waits in MPI_Finalize.
-    expect(&cluster, format!("{srun} /usr/bin/python3 e.py"), "app-error", Some(2), "ValueError: bad cell").says("-m mpi4py");
+    expect(&cluster, format!("{srun} /usr/bin/python3 e.py"), "app-error", Some(2), "ValueError: bad cell")
+        .says("-m mpi4py");
     expect(&cluster, format!("{srun} /usr/bin/python3 -m mpi4py e.py"), "app-error", Some(2), "ValueError: bad cell");
     let source = "#include <mpi.h>\n#include <stdexcept>\nint main() { int rank; MPI_Init(0, 0); MPI_Comm_rank(MPI_COMM_WORLD, &rank);\n\
                   if (rank == 2) throw std::runtime_error(\"negative density\"); MPI_Barrier(MPI_COMM_WORLD); return MPI_Finalize(); }";
@@ -69,7 +77,9 @@ fn failures_that_only_the_text_or_only_the_exit_shows() {
     expect(&cluster, format!("{} {} truncate", MPICH4.srun(), applications(MPICH4)), "mpi-usage", Some(3), "rank 3");
     let launch = format!("ulimit -s 8192; {} {}", OMPI4.srun(), applications(OMPI4));
     expect(&cluster, format!("{launch} overflow 3"), "rank-crash", Some(3), "ulimit -s");
-    expect(&cluster, format!("{launch} return2 1"), "app-error", Some(1), "exited with code 2").exits(2).omits("fallout");
+    expect(&cluster, format!("{launch} return2 1"), "app-error", Some(1), "exited with code 2")
+        .exits(2)
+        .omits("fallout");
 }
 
 #[test]

@@ -63,7 +63,10 @@ fn warn_tells_of_a_rank_that_is_gone_and_ends_nothing() {
 #[test]
 fn strict_saves_the_stacks_of_a_step_that_it_ends() {
     let cluster = Cluster::with().config(IMPATIENT).start();
-    cluster.run(format!("{} --mpi-check {} segv 3", OMPI4.srun(), OMPI4.faults())).fails().says("until mpi-check ended the step");
+    cluster
+        .run(format!("{} --mpi-check {} segv 3", OMPI4.srun(), OMPI4.faults()))
+        .fails()
+        .says("until mpi-check ended the step");
     cluster.run(format!("mpi-check stacks {}", cluster.last_job())).prints("ranks 0-2").prints("MPI_Allreduce");
 }
 
@@ -82,7 +85,10 @@ fn the_time_limit_is_named_unless_the_stacks_show_a_deadlock() {
     let nap = "from mpi4py import MPI; import time; time.sleep(300)";
     let working = cluster.sbatch("-t 1 -N2 -n2", format!("srun --mpi=pmix /usr/bin/python3 -c '{nap}'"));
     // Open MPI can be told to yield, so that the wait does not take the machine's cores for a minute.
-    let stuck = cluster.sbatch("-t 1 -n2", format!("OMPI_MCA_mpi_yield_when_idle=1 srun --mpi=pmix nice -19 {} deadlock", applications(OMPI4)));
+    let stuck = cluster.sbatch(
+        "-t 1 -n2",
+        format!("OMPI_MCA_mpi_yield_when_idle=1 srun --mpi=pmix nice -19 {} deadlock", applications(OMPI4)),
+    );
     let cause = |id: &str| cluster.json(format!("mpi-check explain {id} --json"))["cause"].clone();
     working.wait().says("time limit");
     assert_cause(&cause(&working.id), "time-limit", None);

@@ -1,7 +1,6 @@
 //! The site's `[[env]]` rules.
 
-use mpi_check_tests::{Cluster, MPICH4, OMPI4, Program, Stack};
-use serde_json::json;
+use mpi_check_tests::{Cluster, MPICH4, OMPI4, Program, Stack, json};
 
 const RULES: &str = r#"
 [[env]]
@@ -40,7 +39,8 @@ int main(int argc, char **argv) {
 fn rules_reach_the_ranks_that_they_name_and_no_others() {
     let cluster = Cluster::with().config(RULES).start();
     let seen = |launch: String| {
-        let ran = cluster.run(format!("CHOICE=mine SEARCH=/mine UNWANTED=1 {launch} EVERYONE CHOICE SEARCH UNWANTED FAMILY"));
+        let ran =
+            cluster.run(format!("CHOICE=mine SEARCH=/mine UNWANTED=1 {launch} EVERYONE CHOICE SEARCH UNWANTED FAMILY"));
         let mut lines: Vec<String> = ran.succeeds().says_nothing().stdout.lines().map(String::from).collect();
         assert_eq!(lines.len(), 4);
         lines.dedup();

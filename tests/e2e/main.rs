@@ -1,9 +1,17 @@
 //! The end-to-end tests: one module for each topic, in one binary so that it links once.
 
+mod applications;
 mod check;
+mod faults;
+mod hangs;
 mod healthy;
 mod hidden;
+mod injection;
 mod inspect;
 mod lab;
 mod libraries;
+mod mpirun;
+mod records;
 mod repair;
+mod run;
+mod verdicts;

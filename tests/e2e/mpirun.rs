@@ -30,7 +30,8 @@ fn healthy_launches_are_recorded_in_silence() {
         assert_eq!(job.wait().says_nothing().ranks_of(4), [0, 1, 2, 3]);
         let shown = cluster.json(format!("mpi-check show {} --json", job.id));
         let [step] = shown["steps"].as_array().unwrap().as_slice() else { panic!("{stack}: {shown:#}") };
-        let nodes: Vec<_> = step["ranks"].as_array().unwrap().iter().map(|rank| rank["node"].as_str().unwrap()).collect();
+        let nodes: Vec<_> =
+            step["ranks"].as_array().unwrap().iter().map(|rank| rank["node"].as_str().unwrap()).collect();
         assert_eq!((nodes, &step["mpi"]["family"]), (vec!["n1", "n1", "n2", "n2"], &stack.family.into()), "{stack}");
     }
     cluster.sbatch(TWO_BY_TWO, format!("{} -n 4 hostname", MPICH4.mpiexec())).wait().says_nothing();
@@ -51,7 +52,8 @@ fn launches_that_go_wrong_in_silence_are_caught() {
     let job = cluster.sbatch(TWO_BY_TWO, format!("{} -n 4 {}", OMPI4.mpiexec(), MPICH4.faults()));
     job.wait().says("belongs to Open MPI");
     assert_cause(&last_cause(&cluster), "launcher-mismatch", None);
-    let forked = format!("{} -launcher fork -hosts localhost -n 4 {} postprocess", MPICH4.mpiexec(), applications(MPICH4));
+    let forked =
+        format!("{} -launcher fork -hosts localhost -n 4 {} postprocess", MPICH4.mpiexec(), applications(MPICH4));
     cluster.sbatch(TWO_BY_TWO, forked).wait().says("n1");
 }
 
@@ -72,6 +74,12 @@ fn under_salloc_the_launchers_own_srun_gives_the_verdict() {
 #[test]
 fn strict_ends_what_keeps_the_launcher_from_returning() {
     let cluster = Cluster::start();
-    let script = format!("sleep 300 & {} -n 4 {} orphan 3; kill $! && echo bystander lived", MPICH4.mpiexec(), MPICH4.faults());
-    cluster.sbatch(&format!("--mpi-check {TWO_BY_TWO}"), script).wait().says("on n2").says("outlived the launch").prints("bystander lived");
+    let script =
+        format!("sleep 300 & {} -n 4 {} orphan 3; kill $! && echo bystander lived", MPICH4.mpiexec(), MPICH4.faults());
+    cluster
+        .sbatch(&format!("--mpi-check {TWO_BY_TWO}"), script)
+        .wait()
+        .says("on n2")
+        .says("outlived the launch")
+        .prints("bystander lived");
 }

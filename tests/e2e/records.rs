@@ -1,7 +1,6 @@
 //! What is recorded, and `list`, `show` and `explain` on it.
 
-use mpi_check_tests::{Cluster, MPICH4, OMPI4, Value};
-use serde_json::json;
+use mpi_check_tests::{Cluster, MPICH4, OMPI4, Value, json};
 
 use crate::verdicts::{IMPATIENT, assert_cause, last_cause};
 
@@ -18,7 +17,10 @@ fn the_first_failing_rank_is_told_from_those_killed_afterwards() {
     let job = cluster.last_job();
     let step = &cluster.json(format!("mpi-check show {job} --json"))["steps"][0];
     assert_eq!(exits(step), json!([[0, "n1", null, 9], [1, "n1", null, 9], [2, "n1", 3, null], [3, "n2", null, 9]]));
-    assert_eq!([&step["step"], &step["pmi"], &step["mpi"]["family"], &step["ranks"][2]["order"]], [&json!("0"), &json!("pmix"), &json!("openmpi"), &json!(1)]);
+    assert_eq!(
+        [&step["step"], &step["pmi"], &step["mpi"]["family"], &step["ranks"][2]["order"]],
+        [&json!("0"), &json!("pmix"), &json!("openmpi"), &json!(1)]
+    );
     assert!(step["ranks"][2]["pid"].is_u64() && step["ranks"][2]["start"].as_str() < step["ranks"][2]["end"].as_str());
     assert_cause(&last_cause(&cluster), "app-error", Some(2));
     cluster.run(format!("mpi-check show {job}.0")).prints("exit 3").prints("| cannot read mesh.dat");
@@ -26,7 +28,10 @@ fn the_first_failing_rank_is_told_from_those_killed_afterwards() {
     cluster.run(format!("{} {}", OMPI4.srun(), OMPI4.faults())).is_one_world(4).says_nothing();
     cluster.run("mpi-check explain").prints(&format!("job {job}.0 failed: rank 2"));
     let listed = cluster.json("mpi-check list --json");
-    assert_eq!([&listed["jobs"][0]["outcome"], &listed["jobs"][1]["outcome"], &listed["jobs"][1]["job"]], ["ok", "failed", job.as_str()]);
+    assert_eq!(
+        [&listed["jobs"][0]["outcome"], &listed["jobs"][1]["outcome"], &listed["jobs"][1]["job"]],
+        ["ok", "failed", job.as_str()]
+    );
 }
 
 #[test]
@@ -42,22 +47,40 @@ fn steps_without_mpi_are_recorded_only_on_request() {
 fn the_option_of_sbatch_and_salloc_reaches_the_sruns_inside() {
     let cluster = Cluster::start();
     let wrong = format!("srun {}", MPICH4.faults());
-    cluster.sbatch("--mpi-check -N2 -n4", format!("{wrong}; echo status $?")).wait().prints("status 78").omits("rank 0 of 1\n");
+    cluster
+        .sbatch("--mpi-check -N2 -n4", format!("{wrong}; echo status $?"))
+        .wait()
+        .prints("status 78")
+        .omits("rank 0 of 1\n");
     cluster.run(format!("salloc --mpi-check=fix -N2 -n4 {wrong}")).is_one_world(4);
-    cluster.run(format!("salloc --mpi-check -N2 -n4 srun --mpi-check=off {}", MPICH4.faults())).succeeds().says_nothing();
+    cluster
+        .run(format!("salloc --mpi-check -N2 -n4 srun --mpi-check=off {}", MPICH4.faults()))
+        .succeeds()
+        .says_nothing();
 }
 
 #[test]
 fn jobs_are_found_as_slurm_spells_them() {
     let cluster = Cluster::with().config(IMPATIENT).start();
-    let script = format!("test $SLURM_ARRAY_TASK_ID = 1 && fault=exit; srun --mpi=pmix {} $fault 1; echo finished", OMPI4.faults());
-    let array = cluster.run(format!("sbatch --parsable --wait -a 1-2 -n2 --wrap '{script}'")).succeeds().stdout.trim().to_owned();
+    let script = format!(
+        "test $SLURM_ARRAY_TASK_ID = 1 && fault=exit; srun --mpi=pmix {} $fault 1; echo finished",
+        OMPI4.faults()
+    );
+    let array = cluster
+        .run(format!("sbatch --parsable --wait -a 1-2 -n2 --wrap '{script}'"))
+        .succeeds()
+        .stdout
+        .trim()
+        .to_owned();
     let explain = |job: &str| cluster.json(format!("mpi-check explain {job} --json"));
     // The job itself exited 0.
     assert_cause(&explain(&format!("{array}_1"))["cause"], "app-error", Some(1));
     assert_eq!([&explain(&format!("{array}_2"))["outcome"], &explain(&array)["outcome"]], ["ok", "failed"]);
 
-    cluster.run(format!("srun --mpi-check --mpi=pmi2 -w n1 -n2 {0} segv 3 : -w n2 -n2 {0} segv 3", MPICH4.faults())).fails().says("rank 3 on n2");
+    cluster
+        .run(format!("srun --mpi-check --mpi=pmi2 -w n1 -n2 {0} segv 3 : -w n2 -n2 {0} segv 3", MPICH4.faults()))
+        .fails()
+        .says("rank 3 on n2");
     let leader = cluster.json("mpi-check list --json")["jobs"][0]["job"].as_str().unwrap().to_owned();
     let verdict = explain(&format!("{leader}+1"));
     assert_cause(&verdict["cause"], "rank-crash", Some(3));

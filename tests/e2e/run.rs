@@ -10,7 +10,8 @@ fn hosts() -> Cluster {
 
 /// Four ranks, of which 2 and 3 are on n2.
 fn across(stack: Stack) -> String {
-    let placement = if stack.family == "openmpi" { "--host n1:2,n2:2 --bind-to none" } else { "-launcher ssh -hosts n1,n2 -ppn 2" };
+    let placement =
+        if stack.family == "openmpi" { "--host n1:2,n2:2 --bind-to none" } else { "-launcher ssh -hosts n1,n2 -ppn 2" };
     format!("{} {placement} -n 4", stack.mpiexec())
 }
 
@@ -40,10 +41,19 @@ fn input_output_signals_and_status_pass_through() {
     let bytes = "head -c 300000 /dev/urandom >sent";
     cluster.run(format!("{bytes}; {run} cat sent | cmp - sent")).succeeds().says_nothing();
     assert_eq!(cluster.shell(format!("{run} cat")).stdin("typed\n").run().succeeds().stdout, "typed\n");
-    assert_eq!(cluster.run(format!("{run} sh -c 'echo out; echo err >&2; exit 5' 2>err; echo $?; head -1 err")).stdout.lines().filter(|line| ["out", "5", "err"].contains(line)).count(), 3);
+    assert_eq!(
+        cluster
+            .run(format!("{run} sh -c 'echo out; echo err >&2; exit 5' 2>err; echo $?; head -1 err"))
+            .stdout
+            .lines()
+            .filter(|line| ["out", "5", "err"].contains(line))
+            .count(),
+        3
+    );
     cluster.run(format!("mpi-check run -- {} -n 1 test -t 1", OMPI4.mpiexec())).succeeds();
 
-    let job = cluster.spawn(format!("exec {run} bash -c 'trap \"echo caught; exit\" USR1; echo ready; sleep 30 & wait'"));
+    let job =
+        cluster.spawn(format!("exec {run} bash -c 'trap \"echo caught; exit\" USR1; echo ready; sleep 30 & wait'"));
     job.wait_for("ready");
     job.signal(Signal::USR1);
     assert_eq!(job.wait().stdout.matches("caught").count(), 1);
@@ -54,18 +64,31 @@ fn run_checks_injects_and_repairs() {
     let cluster = hosts();
     cluster.set_config("[[env]]\nset = { GREETING = \"hello\" }");
     cluster.run(format!("mpi-check run -- {} {}", across(OMPI4), MPICH4.faults())).exits(78).omits("rank 0 of 1\n");
-    assert_eq!(cluster.run(format!("mpi-check run -- {} printenv GREETING", across(MPICH4))).stdout, "hello\n".repeat(4));
+    assert_eq!(
+        cluster.run(format!("mpi-check run -- {} printenv GREETING", across(MPICH4))).stdout,
+        "hello\n".repeat(4)
+    );
     cluster.run(format!("mpi-check run -- {} {}", across(MPICH4), MPICH4.faults())).is_one_world(4).says_nothing();
-    cluster.run(format!("mpi-check run --mode fix -- srun -N2 -n4 {}", MPICH4.faults())).is_one_world(4).says("--mpi=pmi2");
+    cluster
+        .run(format!("mpi-check run --mode fix -- srun -N2 -n4 {}", MPICH4.faults()))
+        .is_one_world(4)
+        .says("--mpi=pmi2");
     cluster.run(format!("mpi-check run -- {} {} exit 2", MPICH4.srun(), MPICH4.faults())).fails().says("rank 2 on n1");
-    assert_cause(&cluster.json(format!("mpi-check explain {} --json", cluster.last_job()))["cause"], "app-error", Some(2));
+    assert_cause(
+        &cluster.json(format!("mpi-check explain {} --json", cluster.last_job()))["cause"],
+        "app-error",
+        Some(2),
+    );
 }
 
 #[test]
 fn a_foreign_launcher_and_a_library_missing_on_one_host_are_both_named() {
     let cluster = hosts();
-    let library = Program::new("libextra.c", "int extra(void) { return 0; }").flags("-shared -fPIC -Wl,-soname,libextra.so").build();
-    let program = Program::file("faults.c").mpi(IMPI).flags(format!("-Wl,--no-as-needed {library} -Wl,-rpath,/tmp/lib")).build();
+    let library = Program::new("libextra.c", "int extra(void) { return 0; }")
+        .flags("-shared -fPIC -Wl,-soname,libextra.so")
+        .build();
+    let program =
+        Program::file("faults.c").mpi(IMPI).flags(format!("-Wl,--no-as-needed {library} -Wl,-rpath,/tmp/lib")).build();
     cluster.shell(format!("mkdir /tmp/lib && cp {library} /tmp/lib/libextra.so")).host("n1").run().succeeds();
     let ran = cluster.shell(format!("mpi-check run --mode warn -- {} {program}", across(OMPI4))).host("n1").run();
     ran.fails().says("belongs to Open MPI").says("libextra.so");
@@ -81,8 +104,13 @@ fn no_rank_outlives_a_killed_launcher() {
     for (stack, victim) in [(OMPI4, "$(pgrep -P $run)"), (MPICH4, "$(pgrep -P $run)"), (MPICH4, "$run")] {
         let program = applications(stack);
         // Behind a wrapper that ignores what launchers send first.
-        let launch = format!("mpi-check run --mode warn -- {} bash -c 'trap \"\" TERM HUP; nice {program} compute; :'", across(stack));
-        let line = format!("{launch} >out & run=$!; until grep -q started out; do sleep 0.1; done; sleep 1; kill -KILL {victim}; wait $run");
+        let launch = format!(
+            "mpi-check run --mode warn -- {} bash -c 'trap \"\" TERM HUP; nice {program} compute; :'",
+            across(stack)
+        );
+        let line = format!(
+            "{launch} >out & run=$!; until grep -q started out; do sleep 0.1; done; sleep 1; kill -KILL {victim}; wait $run"
+        );
         cluster.shell(line).host("n1").run().exits(137);
         cluster.shell(format!("while pgrep -u alice -f '^{program}'; do sleep 0.2; done")).timeout(15).run();
     }
@@ -93,7 +121,11 @@ fn processes_left_behind_are_listed_and_under_strict_ended() {
     let cluster = hosts();
     let faults = MPICH4.faults();
     let bystander = cluster.shell("exec sleep 300").host("n2").spawn();
-    cluster.run(format!("mpi-check run -- {} {faults} orphan 3", across(MPICH4))).is_one_world(4).says("outlived the launch").says("on n2");
+    cluster
+        .run(format!("mpi-check run -- {} {faults} orphan 3", across(MPICH4)))
+        .is_one_world(4)
+        .says("outlived the launch")
+        .says("on n2");
     assert_eq!((running(&cluster, &faults), running(&cluster, "sleep 300")), (0, 1));
     drop(bystander);
     let detached = format!("bash -c '{faults}; test $PMI_RANK != 3 || setsid sleep 200 <&- >&- 2>&- {{PMI_FD}}<&- &'");

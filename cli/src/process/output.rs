@@ -23,6 +23,10 @@ impl OutputFile {
         [stdout, stderr]
     }
 
+    pub fn whole(path: PathBuf) -> OutputFile {
+        OutputFile { path, from: 0 }
+    }
+
     fn behind(pid: Pid, descriptor: u8) -> Option<OutputFile> {
         let link = format!("/proc/{pid}/fd/{descriptor}");
         let path = fs::read_link(&link).ok().filter(|path| path.is_absolute() && !path.starts_with("/dev"))?;

@@ -1,15 +1,17 @@
 //! Merges an ended step's parts into its record, and words the verdict.
 
+use std::cell::LazyCell;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use mpi_check_core::config::Config;
 use mpi_check_core::diagnose::{self, Verdict};
+use mpi_check_core::logs::Signatures;
 use mpi_check_core::record::{Ending, Exit, LAUNCHER_STEP, Step, StepKey, Stop, Store};
 use mpi_check_core::{hostlist, launch};
 use mpi_check_protocol::Mode;
 
-use super::{OVER_NOTE, admit, locate_crash, signatures};
+use super::{OVER_NOTE, admit, locate_crash, own_logs, signatures};
 use crate::render;
 use crate::slurm::Slurm;
 
@@ -61,8 +63,15 @@ impl Conclusion<'_> {
             step.key.aliases.push(std::mem::replace(&mut step.key.job, id));
         }
         locate_crash(&mut step);
+        // Loading them is the largest cost here, and a step that went well does without.
+        let signatures = LazyCell::new(|| signatures(self.config));
+        if step.groups().any(|(_, group)| group.fate.is_failure())
+            && let Some(signatures) = signatures.as_ref().filter(|_| self.config.capture)
+        {
+            own_logs::find(&mut step, signatures);
+        }
         step.condense();
-        let mut lines = self.lines(&step);
+        let mut lines = self.lines(&step, || signatures.as_ref());
         if let Err(error) = self.store.finish(key, &step) {
             lines.push(format!("this step is not recorded: {error}"));
         }
@@ -107,7 +116,7 @@ impl Conclusion<'_> {
         self.slurm.iter().for_each(|slurm| steps.iter().for_each(|name| slurm.cancel_step(&step.key.job, name)));
     }
 
-    fn lines(&self, step: &Step) -> Vec<String> {
+    fn lines<'s>(&self, step: &Step, signatures: impl FnOnce() -> Option<&'s Signatures>) -> Vec<String> {
         let mut said = self.said.to_vec();
         let problems = launch::judge(&step.launch, &step.placements());
         if step.stopped() == Some(Stop::Refused) {
@@ -124,10 +133,10 @@ impl Conclusion<'_> {
             && step.groups().all(|(_, group)| !group.fate.is_failure());
         let lacks_its_mpi = problems.iter().any(|seen| seen.code == launch::code::NO_LIBRARY);
         let is_ours = step.uses_mpi() || lacks_its_mpi || !said.is_empty();
-        let Some(signatures) = (is_ours && !is_spotless).then(|| signatures(self.config)).flatten() else {
+        let Some(signatures) = (is_ours && !is_spotless).then(signatures).flatten() else {
             return Vec::new();
         };
-        let mut verdict = diagnose::explain_step(step, false, &signatures);
+        let mut verdict = diagnose::explain_step(step, false, signatures);
         verdict.cause.take_if(|_| is_script);
         verdict.also.retain(|finding| verdict.cause.is_some() || !said.contains(&finding.code));
         brief(step, &verdict)

@@ -4,6 +4,7 @@
 mod conclude;
 mod crash_site;
 mod follow;
+mod own_logs;
 mod srun;
 mod vigil;
 

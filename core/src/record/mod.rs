@@ -58,6 +58,9 @@ pub struct Step {
     /// The last of what `mpirun` printed, which includes its ranks' output.
     #[serde(default, skip_serializing_if = "is_default")]
     pub launcher_output: String,
+    /// The path and the end of a log file in which the program told of an error that it did not print.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own_log: Option<(String, String)>,
     /// Each different setup once; groups of ranks refer to them by index.
     #[serde(default)]
     pub setups: Vec<Setup>,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use mpi_check_protocol::Micros;
 
 use super::signal;
-use crate::diagnose::{Observation, Role, weight};
+use crate::diagnose::{Confidence, Observation, Role, weight};
 use crate::logs::Signatures;
 use crate::rankset::RankSet;
 use crate::record::{Exit, Group, Node, Step};
@@ -42,7 +42,7 @@ pub struct Scene<'a> {
     pub step: &'a Step,
     pub signatures: &'a Signatures,
     pub parties: Vec<Party<'a>>,
-    /// What the launcher printed, which under `mpirun` includes all ranks' output.
+    /// What the launcher printed, which under `mpirun` includes all ranks' output, and the program's own log.
     pub launcher: Vec<Observation>,
     /// What slurmstepd said, with the time in `order`.
     pub slurm: Vec<Observation>,
@@ -85,13 +85,11 @@ impl<'a> Scene<'a> {
                 .map(move |seen| Observation { order: at, ..seen })
         };
         let slurm = messages.into_iter().take(MOST_READ).flat_map(timed).collect();
-        Scene {
-            step,
-            signatures,
-            parties,
-            launcher: signatures.scan_text("the launcher's output", &step.launcher_output),
-            slurm,
-        }
+        let mut launcher = signatures.scan_text("the launcher's output", &step.launcher_output);
+        // The file may be another job's.
+        let doubted = |seen: Observation| Observation { confidence: seen.confidence.min(Confidence::Likely), ..seen };
+        launcher.extend(step.own_log.iter().flat_map(|(path, text)| signatures.scan_text(path, text)).map(doubted));
+        Scene { step, signatures, parties, launcher, slurm }
     }
 
     /// Everything that the texts show, with the ranks that printed it.
