@@ -17,9 +17,10 @@ pub const VARIABLE: &str = "SLURM_MPI_CHECK_TICKET";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ticket {
+    /// As much of it as is known before the step exists.
     pub key: StepKey,
-    /// `JOB.STEP` as Slurm counts, so that a ticket inherited from another step is not taken for this one's.
-    pub issued_for: String,
+    /// How many heterogeneous components follow the first, each with the next job ID.
+    pub later_jobs: u32,
     pub kind: Tasks,
     /// The supervisor keeps a record of this step, so every node is to write its part.
     pub recorded: bool,
@@ -49,6 +50,19 @@ pub enum Tasks {
 }
 
 impl Ticket {
+    /// The whole key, which the supervisor and every node work out alike.
+    pub fn key_of(&self, job: &str, step: &str, environment: &Environment) -> StepKey {
+        if self.kind == Tasks::RunRank {
+            return self.key.clone();
+        }
+        let StepKey { cluster, job, step, .. } = slurm_key(environment, job, step);
+        let mut key = StepKey { cluster, job, ..self.key.clone() };
+        let leader = key.job.parse::<u64>().unwrap_or(0);
+        key.aliases.extend((1..=self.later_jobs.min(128)).map(|offset| (leader + u64::from(offset)).to_string()));
+        key.step.extend(key.step.is_empty().then_some(step));
+        key
+    }
+
     pub fn encode(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 use std::{env, process};
 
-use mpi_check_protocol::{Question, REFUSED, TaskStart};
+use mpi_check_protocol::{OutputFile, Question, REFUSED, TaskStart, View};
 use slurm_spank::Count;
 
 use crate::guard::{Hook, Result};
@@ -34,6 +34,8 @@ pub fn prepare(hook: &Hook) -> Result {
         directory: lossy(env::current_dir().unwrap_or_default().into()),
         option: option::value(),
         slurmstepd: lossy(env::current_exe().unwrap_or_default().into()),
+        view: View::of("self"),
+        output_files: OutputFile::both("self"),
     };
     let answer = watcher.channel.ask(&Question::Task(start), CHECK_DEADLINE);
     let answer = answer.map_err(|error| format!("the watcher did not answer: {error}"))?;

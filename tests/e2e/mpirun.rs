@@ -54,7 +54,7 @@ fn launches_that_go_wrong_in_silence_are_caught() {
     assert_cause(&last_cause(&cluster), "launcher-mismatch", None);
     let forked =
         format!("{} -launcher fork -hosts localhost -n 4 {} postprocess", MPICH4.mpiexec(), applications(MPICH4));
-    cluster.sbatch(TWO_BY_TWO, forked).wait().says("n1");
+    cluster.sbatch(TWO_BY_TWO, forked).wait().says("all 4 ranks run on");
 }
 
 #[test]

@@ -61,7 +61,8 @@ fn the_option_of_sbatch_and_salloc_reaches_the_sruns_inside() {
 
 #[test]
 fn jobs_are_found_as_slurm_spells_them() {
-    let cluster = Cluster::with().config(IMPATIENT).start();
+    // Only the backfill scheduler starts heterogeneous jobs.
+    let cluster = Cluster::with().slurm_conf("SchedulerParameters=bf_interval=1").config(IMPATIENT).start();
     let script = format!(
         "test $SLURM_ARRAY_TASK_ID = 1 && fault=exit; srun --mpi=pmix {} $fault 1; echo finished",
         OMPI4.faults()

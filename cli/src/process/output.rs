@@ -1,52 +1,24 @@
 //! Where a process's output goes.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{File, OpenOptions};
 use std::io::Write;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
+
+pub use mpi_check_protocol::OutputFile;
 
 use super::Pid;
 
-/// A regular file that a process writes to. It is kept by name, so nothing is held open on shared storage.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OutputFile {
-    pub path: PathBuf,
-    /// What stands before this was written by others, or by an earlier run.
-    from: u64,
-}
-
-impl OutputFile {
-    /// The files behind descriptors 1 and 2; where both are one file, only the first.
-    pub fn both(pid: Pid) -> [Option<OutputFile>; 2] {
-        let [stdout, stderr] = [1, 2].map(|descriptor| OutputFile::behind(pid, descriptor));
-        let stderr = stderr.filter(|file| stdout.as_ref().is_none_or(|other| other.path != file.path));
-        [stdout, stderr]
-    }
-
-    pub fn whole(path: PathBuf) -> OutputFile {
-        OutputFile { path, from: 0 }
-    }
-
-    fn behind(pid: Pid, descriptor: u8) -> Option<OutputFile> {
-        let link = format!("/proc/{pid}/fd/{descriptor}");
-        let path = fs::read_link(&link).ok().filter(|path| path.is_absolute() && !path.starts_with("/dev"))?;
-        let file = fs::metadata(link).ok().filter(fs::Metadata::is_file)?;
-        let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{descriptor}")).ok()?;
-        let flags = info.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok())?;
-        Some(OutputFile { path, from: if flags & libc::O_APPEND == 0 { 0 } else { file.size() } })
-    }
-
-    /// Up to `bytes` from its end.
-    pub fn tail(&self, bytes: usize) -> Vec<u8> {
-        let read = || {
-            let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path).ok()?;
-            let length = file.metadata().ok()?.len();
-            let start = length.saturating_sub(bytes as u64).max(self.from.min(length));
-            let mut tail = vec![0; (length - start) as usize];
-            file.read_exact_at(&mut tail, start).ok().map(|()| tail)
-        };
-        read().unwrap_or_default()
-    }
+/// The end of a file that a process writes to, as text.
+pub fn file_tail(output: &OutputFile, bytes: usize) -> String {
+    let read = || {
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&output.path).ok()?;
+        let length = file.metadata().ok()?.len();
+        let start = length.saturating_sub(bytes as u64).max(output.from.min(length));
+        let mut tail = vec![0; (length - start) as usize];
+        file.read_exact_at(&mut tail, start).ok().map(|()| tail)
+    };
+    tail_text(&read().unwrap_or_default(), bytes)
 }
 
 /// A tail as text. One that fills its `capacity` begins in mid-line, and that torn line is dropped.
@@ -71,9 +43,7 @@ impl From<&OutputFile> for JobOutput {
 
 impl JobOutput {
     pub fn of(pid: Pid) -> JobOutput {
-        JobOutput {
-            path: OutputFile::behind(pid, 2).map_or_else(|| format!("/proc/{pid}/fd/2").into(), |file| file.path),
-        }
+        JobOutput { path: format!("/proc/{pid}/fd/2").into() }
     }
 
     pub fn append(&self, text: &str) {

@@ -12,7 +12,7 @@ use std::{env, io};
 use mpi_check_core::record::Exit;
 use mpi_check_protocol::channel::Sender;
 use mpi_check_protocol::{
-    Answer, Event, INSIDE_VARIABLE, Question, REFUSED, TAIL_BYTES, TaskStart, VERSION, now, socket,
+    Answer, Event, INSIDE_VARIABLE, OutputFile, Question, REFUSED, TAIL_BYTES, TaskStart, VERSION, View, now, socket,
 };
 use rustix::process::{getpgrp, getpid, getppid};
 
@@ -115,6 +115,8 @@ fn consult_watcher(ticket: &Ticket, words: &[OsString], mark: &str) -> io::Resul
         command: located.iter().chain(&words[1..]).map(|word| word.to_string_lossy().into_owned()).collect(),
         environment,
         directory: env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
+        view: View::of("self"),
+        output_files: OutputFile::both("self"),
         ..TaskStart::default()
     };
     let channel = Sender(ours);

@@ -15,7 +15,7 @@ use rustix::process::Signal;
 use super::vigil::Vigil;
 use super::{Concluded, Conclusion, OVER_NOTE, admit};
 use crate::process::Handle;
-use crate::process::output::{OutputFile, tail_text};
+use crate::process::output::{OutputFile, file_tail};
 use crate::slurm::Slurm;
 use crate::user;
 
@@ -168,11 +168,7 @@ impl State {
     }
 
     fn read_output(&mut self) -> bool {
-        let of_files = self
-            .following
-            .output_files
-            .iter()
-            .map(|file| tail_text(&file.tail(LAUNCHER_TAIL_BYTES), LAUNCHER_TAIL_BYTES));
+        let of_files = self.following.output_files.iter().map(|file| file_tail(file, LAUNCHER_TAIL_BYTES));
         let texts: Vec<String> = of_files.chain(self.piped_output.clone()).collect();
         let others =
             texts.iter().flat_map(|text| text.split_inclusive('\n')).filter(|line| !line.starts_with("mpi-check:"));

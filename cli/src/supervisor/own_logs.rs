@@ -8,7 +8,7 @@ use mpi_check_core::logs::Signatures;
 use mpi_check_core::record::{Exit, Step};
 use mpi_check_protocol::{Micros, SECOND, TAIL_BYTES};
 
-use crate::process::output::{OutputFile, tail_text};
+use crate::process::output::{OutputFile, file_tail};
 
 /// A folder with more entries than this is not searched to its end.
 const MOST_ENTRIES: usize = 2000;
@@ -49,7 +49,7 @@ pub fn find(step: &mut Step, signatures: &Signatures) {
     let read = |entry: fs::DirEntry| {
         (
             entry.path().to_string_lossy().into_owned(),
-            tail_text(&OutputFile::whole(entry.path()).tail(TAIL_BYTES), TAIL_BYTES),
+            file_tail(&OutputFile { path: entry.path(), from: 0 }, TAIL_BYTES),
         )
     };
     step.own_log = entries.filter(is_candidate).take(MOST_READ).map(read).find(|(_, text)| has_error(text));

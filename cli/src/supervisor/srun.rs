@@ -1,5 +1,6 @@
 //! Answers the plugin inside `srun`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, RawFd};
@@ -14,9 +15,11 @@ use mpi_check_core::config::Config;
 use mpi_check_core::inspect::command::is_launcher;
 use mpi_check_core::inspect::{Inspector, Kind};
 use mpi_check_core::launch::Basis;
+use mpi_check_core::launch::srun::SrunLine;
 use mpi_check_core::record::{Ending, Exit, Job, Step, StepKey, Stop};
 use mpi_check_protocol::channel::{Received, Receiver};
 use mpi_check_protocol::{Answer, Choice, LaunchRequest, Mode, Question, SECOND, SUBMITTED_VARIABLE, now, socket};
+use procfs::process::Stat;
 use rustix::event::{PollFd, PollFlags};
 
 use super::{Follower, Following, Stopper, admit, header};
@@ -36,6 +39,7 @@ struct Supervisor<'a> {
     terminal: File,
     request: LaunchRequest,
     preflight: Option<Preflight>,
+    ticket: Ticket,
     said: Vec<String>,
     follower: Option<Follower>,
     nodes: u32,
@@ -47,6 +51,7 @@ pub fn supervise(channel: &Receiver, config: &Config, terminal: File) -> anyhow:
         terminal,
         request: LaunchRequest::default(),
         preflight: None,
+        ticket: Ticket::default(),
         said: Vec::new(),
         follower: None,
         nodes: 0,
@@ -85,7 +90,8 @@ impl Supervisor<'_> {
 
     fn check(&mut self, request: LaunchRequest) -> anyhow::Result<Answer> {
         self.request = request;
-        let mode = self.choice(&self.request.environment).mode;
+        let choice = self.choice(&self.request.environment);
+        let mode = choice.mode;
         if mode == Mode::Off {
             return Ok(Answer { done: self.request.option.is_some(), ..Answer::default() });
         }
@@ -103,8 +109,10 @@ impl Supervisor<'_> {
             );
         }
         let refuse = self.admit(&mut preflight, mode);
+        // Only what is set this early reaches all components of a heterogeneous step.
+        let variables = self.issue_ticket(&preflight, choice);
         self.preflight = Some(preflight);
-        Ok(Answer { refuse, ..Answer::default() })
+        Ok(Answer { refuse, variables, ..Answer::default() })
     }
 
     fn preflight(&self) -> anyhow::Result<Preflight> {
@@ -131,52 +139,33 @@ impl Supervisor<'_> {
         (tasks, nodes): (u32, u32),
         environment: &Environment,
     ) -> anyhow::Result<Answer> {
-        let choice = self.choice(environment);
-        if choice.mode == Mode::Off {
-            return Ok(Answer { done: true, ..Answer::default() });
-        }
-        // Where the roll-out turns out to include the job only now, it is too late to repair it.
-        let is_late = self.preflight.is_none() && choice.mode == Mode::Fix;
-        let mut preflight = self.preflight.take().map_or_else(|| self.preflight(), Ok)?;
-        let components = self.request.line.iter().filter(|word| *word == ":").count() as u64 + 1;
-        let heterogeneous = components > 1 || self.request.line.iter().any(|word| word.starts_with("--het-group"));
-        if !heterogeneous {
+        let mut variables = BTreeMap::new();
+        let mut preflight = match (self.preflight.take(), self.choice(environment)) {
+            (Some(preflight), _) => preflight,
+            (None, Choice { mode: Mode::Off, .. }) => return Ok(Answer { done: true, ..Answer::default() }),
+            // The roll-out turns out to include the job only now, when it is too late to repair it.
+            (None, choice) => {
+                let preflight = self.preflight()?;
+                let mode = if choice.mode == Mode::Fix { Mode::Warn } else { choice.mode };
+                variables = self.issue_ticket(&preflight, Choice { mode, ..choice });
+                preflight
+            }
+        };
+        let (mode, recorded) = (self.ticket.mode.unwrap_or_default(), self.ticket.recorded);
+        if !self.ticket.heterogeneous {
             (preflight.launch.tasks, preflight.launch.nodes) = (Some(tasks), Some(nodes));
         }
         self.nodes = nodes;
-        let refuse = self.admit(&mut preflight, if is_late { Mode::Warn } else { choice.mode });
-
-        let mut key = self.key(job, step, components, environment);
-        let launcher = is_for_daemons(&preflight)
-            .then(|| process::ancestors(self.request.srun_pid).find(|stat| is_launcher(&stat.comm)))
-            .flatten();
-        if let Some(launcher) = &launcher {
-            key.step = ticket::launcher_step(launcher.pid.cast_unsigned(), launcher.starttime);
-        }
-        let recorded = launcher.is_none()
-            && (self.request.option.is_some() || preflight.programs().any(|program| program.starts_mpi));
-        let ticket = Ticket {
-            key: key.clone(),
-            issued_for: format!("{job}.{step}"),
-            kind: if launcher.is_some() { Tasks::Daemons } else { Tasks::Ranks },
-            recorded,
-            pmi_chosen: self.request.pmi_chosen,
-            task_prolog: preflight.basis == Basis::NodeUnsure,
-            several_programs: preflight.launch.several_programs,
-            heterogeneous,
-            mode: Some(if is_late { Mode::Warn } else { choice.mode }),
-            trace: choice.trace,
-            ..Ticket::default()
-        };
-        let variables = [(ticket::VARIABLE, ticket.encode()), (SUBMITTED_VARIABLE, key.submitted.to_string())];
-        let variables = variables.map(|(name, value)| (name.to_owned(), Some(value))).into();
+        let refuse = self.admit(&mut preflight, mode);
+        let launcher = self.launcher(&preflight);
         if launcher.is_some() && self.is_watched() {
             return Ok(Answer { variables, done: true, ..Answer::default() });
         }
 
+        let key = self.ticket.key_of(job, step, environment);
         let job_facts =
             Job { step_nodes: environment.get("SLURM_STEP_NODELIST").cloned(), ..ticket::slurm_job(environment) };
-        let own = Step { mode: choice.mode, job: job_facts, ..Step::new(key, now()) };
+        let own = Step { mode, job: job_facts, ..Step::new(key, now()) };
         let slurm = Slurm::near(Path::new(&self.request.srun), &self.request.environment);
         let mut following = Following {
             header: header(&preflight, &std::env::current_dir().unwrap_or_default().to_string_lossy(), own.clone()),
@@ -197,24 +186,50 @@ impl Supervisor<'_> {
         Ok(Answer { refuse, variables, ..Answer::default() })
     }
 
-    fn key(&self, job: &str, step: &str, components: u64, environment: &Environment) -> StepKey {
-        let outer = self.request.environment.get("SLURM_JOB_ID");
-        let leader = outer
-            .and_then(|id| id.parse::<u64>().ok())
-            .zip(self.request.environment.get("SLURM_HET_SIZE").and_then(|size| size.parse::<u64>().ok()));
-        let number = job.parse::<u64>().unwrap_or(0);
-        let is_inside = outer.is_some_and(|id| id == job)
-            || leader.is_some_and(|(leader, size)| (leader..leader + size).contains(&number));
-        let mut key = ticket::slurm_key(environment, job, step);
-        if !is_inside {
-            // Whatever it inherited describes another job. Only one that it has just made starts with step 0.
-            let joins = step != "0" || self.request.line.iter().any(|word| word.starts_with("--jobid"));
-            key = StepKey { submitted: if joins { 0 } else { now() / SECOND }, aliases: Vec::new(), restart: 0, ..key };
-        }
-        if !is_inside || leader.is_some() {
-            key.aliases.extend((1..components).map(|offset| (number + offset).to_string()));
-        }
-        key
+    /// The variables that carry it to the nodes.
+    fn issue_ticket(&mut self, preflight: &Preflight, choice: Choice) -> BTreeMap<String, Option<String>> {
+        let LaunchRequest { line, environment, option, pmi_chosen, command_index, .. } = &self.request;
+        let parsed = SrunLine::parse(line, Some(*command_index)).ok();
+        let components = parsed.as_ref().map_or(1, |parsed| parsed.components.len()) as u32;
+        let given = |option: &str| parsed.as_ref().and_then(|parsed| parsed.value(option));
+        let outer = environment.get("SLURM_JOB_ID").map(String::as_str);
+        // What it has inherited describes another job if it joins one, and none if it makes one.
+        let mut key = match (given("jobid"), outer) {
+            (Some(joined), _) if Some(joined) != outer => StepKey::default(),
+            (_, Some(_)) => ticket::slurm_key(environment, "", ""),
+            (_, None) => StepKey { submitted: now() / SECOND, ..StepKey::default() },
+        };
+        let launcher = self.launcher(preflight);
+        key.step.extend(
+            launcher.as_ref().map(|launcher| ticket::launcher_step(launcher.pid.cast_unsigned(), launcher.starttime)),
+        );
+        let submitted = key.submitted.to_string();
+        self.ticket = Ticket {
+            key,
+            later_jobs: if outer.is_none() || environment.contains_key("SLURM_HET_SIZE") {
+                components.saturating_sub(1)
+            } else {
+                0
+            },
+            kind: if launcher.is_some() { Tasks::Daemons } else { Tasks::Ranks },
+            recorded: launcher.is_none()
+                && (option.is_some() || preflight.programs().any(|program| program.starts_mpi)),
+            pmi_chosen: *pmi_chosen,
+            task_prolog: preflight.basis == Basis::NodeUnsure,
+            several_programs: preflight.launch.several_programs,
+            heterogeneous: components > 1 || given("het-group").is_some(),
+            mode: Some(choice.mode),
+            trace: choice.trace,
+            ..Ticket::default()
+        };
+        let variables = [(ticket::VARIABLE, self.ticket.encode()), (SUBMITTED_VARIABLE, submitted)];
+        variables.map(|(name, value)| (name.to_owned(), Some(value))).into()
+    }
+
+    /// The `mpirun` whose daemons this srun starts.
+    fn launcher(&self, preflight: &Preflight) -> Option<Stat> {
+        is_for_daemons(preflight)
+            .then(|| process::ancestors(self.request.srun_pid).find(|stat| is_launcher(&stat.comm)))?
     }
 
     /// Whether a watcher stands above us, which then supervises the launcher that started this srun.

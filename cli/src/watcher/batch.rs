@@ -21,12 +21,20 @@ impl Watcher<'_> {
             let tasks = self.assignment.environment.get("SLURM_NTASKS").and_then(|count| count.parse().ok());
             self.reports[OWN].step.job.unused_tasks = tasks;
         }
+        let output = self.reports[OWN]
+            .ranks
+            .iter()
+            .flat_map(|script| script.files.iter().flatten())
+            .next_back()
+            .map(JobOutput::from);
+        if !self.config.capture {
+            self.reports[OWN].ranks.iter_mut().for_each(|script| script.files = Default::default());
+        }
         self.close_reports(deadline)?;
         let own = &self.reports[OWN];
         let Some(script) = own.ranks.first().filter(|_| own.wanted || self.assignment.has_launched) else {
             return Ok(());
         };
-        let output = script.files.iter().flatten().next_back().map(JobOutput::from);
         let (job, exit) = (own.step.key.clone(), script.fate.exit);
         let (config, slurm) = (self.config.clone(), self.assignment.slurm.clone());
         self.scribe.ask(deadline, move |store| {

@@ -48,12 +48,13 @@ impl Watcher<'_> {
             slurm_steps: vec![own.key.step.clone()],
             ..Step::new(key, now())
         };
-        let header = launcher_header(&mut self.inspector, &process, part.clone());
         let task = self.rank(owner).pid;
-        let output = JobOutput::of(task);
+        let output =
+            self.rank(owner).files.iter().flatten().next_back().map_or_else(|| JobOutput::of(task), JobOutput::from);
         let mut files: Vec<OutputFile> = [pid, task].into_iter().flat_map(OutputFile::both).flatten().collect();
         files.sort_by(|a, b| a.path.cmp(&b.path));
         files.dedup_by(|a, b| a.path == b.path);
+        let header = launcher_header(&mut self.inspector, &process, part.clone());
         let following = Following {
             recorded: header.setups.iter().any(|setup| setup.program.starts_mpi),
             header,
@@ -97,11 +98,10 @@ impl Watcher<'_> {
             LAUNCH_MARKS.contains(&name.as_str()) || launchers().iter().any(|kind| kind.rank_variables.contains(name))
         };
         environment.retain(|name, _| is_mark(name));
-        let rank = Rank { marks: environment, files: Default::default(), ..Rank::new(number, setup, pid) };
+        let rank = Rank { marks: environment, ..Rank::new(number, setup, pid) };
         let id = RankId { report: index, index: report.add_rank(rank) };
         self.tree.members.entry(pid).and_modify(|member| member.place = Place::Rank(id));
         self.tree.hurry();
-        self.trace(id);
         self.look_at_rank(id, pid, 1)
     }
 
@@ -115,7 +115,7 @@ impl Watcher<'_> {
 
 /// The supervisor's part of a record, for a launcher that is running already.
 pub fn launcher_header(inspector: &mut Inspector, process: &Process, step: Step) -> Step {
-    let environment = process::environment(process);
+    let (line, environment) = (process.cmdline().unwrap_or_default(), process::environment(process));
     let mut header = Step { supervised: true, job: ticket::slurm_job(&environment), ..step };
     let Setup { program: launcher, directory, environment: kept, .. } = predict_running(inspector, process, &[]);
     for program in launcher.launches.iter().flat_map(|launches| launches.programs.iter().cloned()) {
@@ -126,7 +126,7 @@ pub fn launcher_header(inspector: &mut Inspector, process: &Process, step: Step)
             ..Setup::default()
         });
     }
-    let (line, allocation) = (process.cmdline().unwrap_or_default(), environment.get("SLURM_JOB_NODELIST").cloned());
+    let allocation = environment.get("SLURM_JOB_NODELIST").cloned();
     Step { launch: Launch { line, launcher: Some(launcher), allocation, ..Launch::default() }, ..header }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use mpi_check_core::inspect::{Program, may_be_mpi};
 use mpi_check_core::launch::Basis;
 use mpi_check_core::record::Setup;
+use mpi_check_protocol::View;
 use procfs::process::Process;
 
 use super::Watcher;
@@ -24,6 +25,7 @@ pub struct Sightings(Vec<(PathBuf, Vec<PathBuf>, Program)>);
 
 impl Watcher<'_> {
     pub(super) fn look_at_rank(&mut self, id: RankId, pid: Pid, size: u64) -> Next {
+        self.trace(id);
         let Some((process, executable)) = process::open(pid)
             .and_then(|process| Some((process.exe().ok()?, process)))
             .map(|(exe, process)| (process, exe))
@@ -92,8 +94,7 @@ impl Watcher<'_> {
 
     fn observe(&mut self, process: &Process, executable: &Path, mapped: &[PathBuf]) -> Program {
         // The process's own root holds its files even in a container, but is gone as soon as it ends.
-        let is_contained = std::fs::read_link(format!("/proc/{}/ns/mnt", process.pid)).ok()
-            != std::fs::read_link("/proc/self/ns/mnt").ok();
+        let is_contained = View::of(process.pid) != View::of("self");
         let root = if is_contained { format!("/proc/{}/root", process.pid) } else { "/".to_owned() };
         self.inspector.observe(Path::new(&root), executable, mapped, &process::environment(process))
     }

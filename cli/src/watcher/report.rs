@@ -12,7 +12,7 @@ use super::deaths::Death;
 use super::launchers::Launcher;
 use super::tree::Place;
 use crate::process::cgroup::MemoryCgroup;
-use crate::process::output::{OutputFile, tail_text};
+use crate::process::output::{OutputFile, file_tail, tail_text};
 use crate::process::{self, Pid};
 use crate::supervisor::Follower;
 use crate::unwind::Tracer;
@@ -84,7 +84,7 @@ impl Rank {
             ended: None,
             fate: Fate::default(),
             tails: Default::default(),
-            files: OutputFile::both(pid),
+            files: Default::default(),
             cgroup: MemoryCgroup::of(pid),
             marks: Environment::new(),
             tracer: None,
@@ -196,7 +196,7 @@ impl Report {
 
 fn with_files(mut rank: RankReport, files: &[Option<OutputFile>; 2]) -> RankReport {
     for (text, file) in [&mut rank.stdout, &mut rank.stderr].into_iter().zip(files) {
-        text.extend(file.as_ref().map(|file| tail_text(&file.tail(TAIL_BYTES), TAIL_BYTES)));
+        text.extend(file.as_ref().map(|file| file_tail(file, TAIL_BYTES)));
     }
     rank
 }

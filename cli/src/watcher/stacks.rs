@@ -17,9 +17,10 @@ const STORE_PATIENCE: Duration = Duration::from_secs(1);
 const MOST_CRASHES: usize = 2;
 
 impl Watcher<'_> {
+    /// A task can be attached to only once it has started its program.
     pub(super) fn trace(&mut self, id: RankId) {
         let is_script = id.report == super::OWN && self.assignment.ticket.kind == Tasks::BatchScript;
-        if self.assignment.trace && !is_script {
+        if self.assignment.trace && !is_script && self.rank(id).tracer.is_none() {
             let pid = self.rank(id).pid;
             self.rank(id).tracer = Tracer::attach(&self.unwinder, pid).ok();
         }

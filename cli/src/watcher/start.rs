@@ -1,8 +1,6 @@
 //! Answers each task before its program starts: the node's check, the site's environment, and the repair.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -14,12 +12,12 @@ use mpi_check_core::launch::rules::{self, Change, Operation, Situation};
 use mpi_check_core::launch::{self, Basis, Launch, Placement, Prepared, multi_prog};
 use mpi_check_core::rankset::RankSet;
 use mpi_check_core::record::{Job, Setup, Step};
-use mpi_check_protocol::{Answer, INSIDE_VARIABLE, Mode, TaskStart, now};
+use mpi_check_protocol::{Answer, INSIDE_VARIABLE, Mode, TaskStart, View, now};
 
 use super::report::{Rank, RankId, Report, SOON};
 use super::tree::Place;
 use super::{OWN, Watcher};
-use crate::process::{self, Pid};
+use crate::process;
 use crate::slurm::{self, Slurm};
 use crate::ticket::{self, Tasks, Ticket};
 
@@ -91,8 +89,8 @@ impl Watcher<'_> {
         rank.marks.extend(
             start.environment.get_key_value(INSIDE_VARIABLE).map(|(name, value)| (name.clone(), value.clone())),
         );
-        if !self.config.capture {
-            rank.files = Default::default();
+        if self.config.capture || kind == Tasks::BatchScript {
+            rank.files.clone_from(&start.output_files);
         }
         let id = RankId { report: OWN, index: self.reports[OWN].add_rank(rank) };
         self.tasks.insert(start.task, id);
@@ -110,8 +108,9 @@ impl Watcher<'_> {
         let job = variable("SLURM_JOB_ID").map_or(start.job.to_string(), str::to_owned);
         let step_name = if start.step == BATCH_STEP { "batch".to_owned() } else { start.step.to_string() };
         let given = variable(ticket::VARIABLE).and_then(|text| serde_json::from_str::<Ticket>(text).ok());
-        let given =
-            given.filter(|ticket| ticket.kind == Tasks::RunRank || ticket.issued_for == format!("{job}.{step_name}"));
+        // A batch script inherits the environment of whoever submitted it.
+        let given = given.filter(|_| start.step != BATCH_STEP);
+        let given = given.map(|ticket| Ticket { key: ticket.key_of(&job, &step_name, environment), ..ticket });
         let supervised = given.is_some();
         let kind = if start.step == BATCH_STEP { Tasks::BatchScript } else { Tasks::Ranks };
         let ticket = given.unwrap_or_else(|| Ticket {
@@ -193,7 +192,7 @@ impl Watcher<'_> {
 
     fn make_plan(&mut self, start: &TaskStart, command: Vec<String>, surroundings: (String, Environment)) -> Plan {
         let task = Task { command, environment: start.environment.clone(), directory: start.directory.clone().into() };
-        let (mut prepared, basis) = self.predict(start.pid, &task);
+        let (mut prepared, basis) = self.predict(start.view, &task);
         let Assignment { mode, supervised, ref ticket, .. } = self.assignment;
         let report = &mut self.reports[OWN];
         if mode == Mode::Fix {
@@ -228,16 +227,11 @@ impl Watcher<'_> {
         Plan { command: task.command, surroundings, setup, changes, refuse }
     }
 
-    fn predict(&mut self, pid: Pid, task: &Task) -> (Prepared, Basis) {
+    fn predict(&mut self, view: View, task: &Task) -> (Prepared, Basis) {
         let pmi = self.reports[OWN].step.launch.pmi.clone();
         let partition = task.environment.get("SLURM_JOB_PARTITION").map(String::as_str);
-        let same = |file: &str| {
-            let identity = |path: String| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-            // Where the task's own cannot be seen, there is no sign of a difference.
-            identity(format!("/proc/{pid}/{file}"))
-                .is_none_or(|its| Some(its) == identity(format!("/proc/self/{file}")))
-        };
-        if self.assignment.ticket.kind == Tasks::BatchScript || !same("root") {
+        let own = View::of("self");
+        if self.assignment.ticket.kind == Tasks::BatchScript || view.root != own.root {
             // Our files say nothing of what a container holds; the running process will.
             let mut environment = task.environment.clone();
             let situation = Situation { mpi: None, pmi: pmi.as_deref(), partition };
@@ -258,8 +252,9 @@ impl Watcher<'_> {
             .chain(recordable(&task.environment).values())
             .any(|text| text.contains(char::REPLACEMENT_CHARACTER));
         let has_prolog = || self.assignment.ticket.task_prolog || slurm::has_task_prolog(&task.environment);
-        let may_change =
-            self.assignment.ticket.kind != Tasks::RunRank && has_findings && (!same("ns/mnt") || has_prolog());
+        let may_change = self.assignment.ticket.kind != Tasks::RunRank
+            && has_findings
+            && (view.mounts != own.mounts || has_prolog());
         (prepared, if may_change || is_garbled { Basis::NodeUnsure } else { Basis::Node })
     }
 

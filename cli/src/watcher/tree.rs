@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use mpi_check_core::inspect::command::{is_daemon, is_launcher};
 
-use super::Watcher;
 use super::report::RankId;
+use super::{OWN, Watcher};
 use crate::process::births::Births;
 use crate::process::{self, Pid};
 use crate::ticket::Tasks;
@@ -123,7 +123,6 @@ impl Watcher<'_> {
     pub(super) fn follow_rank(&mut self, id: RankId, pid: Pid) {
         self.tree.add(pid, Place::Rank(id));
         self.deaths.expect(pid);
-        self.trace(id);
     }
 
     pub(super) fn replace_rank_process(&mut self, id: RankId, pid: Pid) {
@@ -175,7 +174,9 @@ impl Watcher<'_> {
         match (self.tree.members[&pid].place, place) {
             // A task is a copy of slurmstepd until it starts its program.
             _ if stat.comm == "slurmstepd" => Next::AsItAges,
-            (Place::Rank(id), _) if id.report != super::OWN => self.look_at_rank(id, pid, stat.vsize),
+            (Place::Rank(id), _) if id.report != OWN || self.assignment.ticket.kind == Tasks::Daemons => {
+                self.look_at_rank(id, pid, stat.vsize)
+            }
             (_, Some(Place::Launcher(report))) | (Place::Launcher(report), _) => {
                 self.look_at_helper(report, pid, is_new_program)
             }

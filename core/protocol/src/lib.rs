@@ -6,11 +6,13 @@ pub mod channel;
 mod message;
 mod mode;
 pub mod socket;
+mod surroundings;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use message::{Answer, Event, LaunchRequest, Question, Stream, TaskStart};
 pub use mode::{Choice, Mode, UnknownMode};
+pub use surroundings::{OutputFile, View};
 
 /// The plugin names this when it starts the command, which exits if it does not speak it. Messages are JSON and
 /// unknown fields are ignored, so only a change of meaning needs a new version.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Micros;
+use crate::{Micros, OutputFile, View};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -95,6 +95,9 @@ pub struct TaskStart {
     pub option: Option<String>,
     /// The path of slurmstepd's executable, near which Slurm's commands are.
     pub slurmstepd: String,
+    /// Until it has started its program, a task hides what follows from other processes, so it tells.
+    pub view: View,
+    pub output_files: [Option<OutputFile>; 2],
 }
 
 /// The default answer lets everything go on unchanged.

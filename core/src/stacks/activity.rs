@@ -43,7 +43,10 @@ pub fn mpi_entry(frames: &[Frame]) -> Option<usize> {
 /// The call as the standard spells it in C, whatever the language.
 pub(super) fn mpi_call(frames: &[Frame]) -> Option<String> {
     // The outermost, since MPI_Finalize and others make MPI calls of their own.
-    let mut name = frames[..=mpi_entry(frames)?].iter().rev().find_map(Frame::mpi_name)?;
+    let inside = &frames[..=mpi_entry(frames)?];
+    // Open MPI's MPI_Finalize ends in a jump, and leaves only its inner name on the stack.
+    let finalizes = || inside.iter().any(|frame| frame.function.as_deref() == Some("ompi_mpi_finalize"));
+    let mut name = inside.iter().rev().find_map(Frame::mpi_name).or_else(|| finalizes().then(|| "finalize".into()))?;
     name.get_mut(..1)?.make_ascii_uppercase();
     Some(format!("MPI_{name}"))
 }

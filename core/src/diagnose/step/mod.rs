@@ -34,14 +34,16 @@ pub fn explain_step(step: &Step, is_running: bool, signatures: &Signatures) -> V
     }
     let culprit = culprit::find(&scene);
     let found = culprit.as_ref().map(|culprit| wording::cause(&scene, culprit));
-    let found =
-        found.or_else(|| outside::cause(&scene, is_running)).or_else(|| waiting::cause(step).filter(|_| is_running));
+    // An error that left the ranks waiting explains more than the wait, or than whoever then ended it.
+    let has_stalled = waiting::has_stalled_on_error(&scene);
+    let unexplained = || outside::cause(&scene, is_running).or_else(|| waiting::cause(step).filter(|_| is_running));
+    let found = found.or_else(|| (!has_stalled).then(unexplained).flatten());
     rank_launch_problems(&mut problems, found.as_ref(), catalogue, outcome);
 
     let mut observations = problems;
     observations.extend(culprit.iter().flat_map(|culprit| wording::fallout(&scene, culprit)));
     observations.extend(outside::remarks(step));
-    observations.extend(printed(scene, found.as_ref(), outcome));
+    observations.extend(printed(scene, found.as_ref(), outcome, has_stalled));
     observations.extend(found);
     let mut verdict = weigh(catalogue, observations, outcome);
     verdict.complete = step.is_complete();
@@ -93,7 +95,7 @@ fn rank_launch_problems(
 }
 
 /// What the ranks and the launcher printed. Where the exits name a cause, or show none, the text only adds to that.
-fn printed(scene: Scene, found: Option<&Observation>, outcome: Outcome) -> Vec<Observation> {
+fn printed(scene: Scene, found: Option<&Observation>, outcome: Outcome, has_stalled: bool) -> Vec<Observation> {
     let step = scene.step;
     // A wrapper may hide a failure that was over too soon for us to see its process.
     let may_be_hidden = step.groups().all(|(_, group)| group.fate.inner_exit.is_none())
@@ -106,7 +108,7 @@ fn printed(scene: Scene, found: Option<&Observation>, outcome: Outcome) -> Vec<O
         (Role::Cause, Some(found)) => seen.code != found.code && seen.weight >= weight::MESSAGE,
         (Role::Fallout, Some(_)) => seen.code != wording::KILLED_AFTERWARDS,
         (Role::Cause, None) if outcome == Outcome::Ok => may_be_hidden && seen.weight >= weight::SIGNAL,
-        (Role::Cause, None) if outcome == Outcome::Running => waiting::is_fatal_to_fabric(seen),
+        (Role::Cause, None) if outcome == Outcome::Running => has_stalled && waiting::is_alarming(seen),
         _ => matches!(outcome, Outcome::Failed | Outcome::Unknown),
     });
     // They come after the cause, whatever their place in their own texts.

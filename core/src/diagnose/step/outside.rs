@@ -108,8 +108,7 @@ pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
         let was_killed = scene.parties.iter().any(|party| matches!(party.end, End::Killed(_)));
         let told =
             scene.slurm.iter().find(|seen| seen.code == "cancelled").and_then(|seen| seen.evidence.first().cloned());
-        let printed = scene.parties.iter().flat_map(|party| party.seen.iter());
-        let has_reason = heaviest(printed.chain(&scene.launcher), weight::ABORT).is_some()
+        let has_reason = heaviest(scene.printed(), weight::ABORT).is_some()
             || scene.parties.iter().any(|party| party.is_victim() && matches!(party.end, End::Exited(_)));
         (was_killed && !has_reason && step.stopped().is_none()).then_some((
             "cancelled",

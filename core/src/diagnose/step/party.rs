@@ -92,6 +92,10 @@ impl<'a> Scene<'a> {
         Scene { step, signatures, parties, launcher, slurm }
     }
 
+    pub fn printed(&self) -> impl Iterator<Item = &Observation> {
+        self.parties.iter().flat_map(|party| party.seen.iter()).chain(&self.launcher)
+    }
+
     /// Everything that the texts show, with the ranks that printed it.
     pub fn into_observations(self) -> Vec<Observation> {
         let mut by_text: Vec<(Rc<Vec<Observation>>, Vec<&Party>)> = Vec::new();

@@ -26,8 +26,13 @@ pub fn is_alarming(seen: &Observation) -> bool {
     seen.role == Role::Cause && seen.weight >= weight::TRANSPORT
 }
 
-pub fn is_fatal_to_fabric(seen: &Observation) -> bool {
+fn is_fatal_to_fabric(seen: &Observation) -> bool {
     is_alarming(seen) && ["dapl-failed", "fabric-error", "ranks-unreachable"].contains(&seen.code.as_str())
+}
+
+pub fn has_stalled_on_error(scene: &Scene) -> bool {
+    let is_stuck = is_stuck(scene.step);
+    scene.printed().any(|seen| is_fatal_to_fabric(seen) || (is_stuck && is_alarming(seen)))
 }
 
 /// `None` too where the ranks are no one world, and so cannot wait for each other.
@@ -45,12 +50,7 @@ pub fn suspicion(step: &Step, signatures: &Signatures) -> Option<Suspicion> {
         End::Faulted(_) | End::Killed(_) | End::OutOfMemory => Some(Suspicion::RankDiedBySignal),
         End::Clean | End::Exited(_) | End::Vanished => Some(Suspicion::RankGone),
     };
-    let printed = scene
-        .parties
-        .iter()
-        .flat_map(|party| party.seen.iter())
-        .chain(&scene.launcher)
-        .filter(|seen| is_alarming(seen));
+    let printed = scene.printed().filter(|seen| is_alarming(seen));
     let of_text =
         printed.map(|seen| if is_fatal_to_fabric(seen) { Suspicion::FabricError } else { Suspicion::PrintedError });
     scene.parties.iter().filter_map(of_end).chain(of_text).max()
