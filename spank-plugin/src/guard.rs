@@ -3,14 +3,29 @@
 use std::ffi::{OsString, c_char, c_int};
 use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
+use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Once};
+use std::time::Duration;
 
+use mpi_check_protocol::socket;
+use rustix::event::{PollFd, PollFlags};
 use slurm_spank::{Context, RawHandle, Release, Spank};
 
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-static WITHDRAWN: AtomicBool = AtomicBool::new(false);
+/// How long a warning waits for a reader that has stalled.
+const PRINT_DEADLINE: Duration = Duration::from_secs(1);
+
+/// In memory that forked tasks share with slurmstepd, so that a deadline which one of them misses is the node's last.
+static WITHDRAWN: LazyLock<&AtomicBool> = LazyLock::new(|| {
+    let (access, sharing) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous page is aligned and zeroed, which is `false`, and it is never unmapped.
+    unsafe {
+        let page = libc::mmap(ptr::null_mut(), 1, access, sharing, -1, 0);
+        if page == libc::MAP_FAILED { Box::leak(Box::default()) } else { AtomicBool::from_ptr(page.cast()) }
+    }
+});
 
 /// One call of a hook.
 pub struct Hook {
@@ -57,6 +72,11 @@ pub fn has_withdrawn() -> bool {
     WITHDRAWN.load(Ordering::Relaxed)
 }
 
+/// Lets later hooks do nothing. True for the first caller.
+pub fn withdraw() -> bool {
+    !WITHDRAWN.swap(true, Ordering::Relaxed)
+}
+
 /// Runs `work`. If it fails or panics, says so once and lets later hooks do nothing.
 pub fn contain(work: impl FnOnce() -> Result) {
     let problem = match panic::catch_unwind(AssertUnwindSafe(work)) {
@@ -67,7 +87,7 @@ pub fn contain(work: impl FnOnce() -> Result) {
             format!("internal error: {}", text.unwrap_or("panic"))
         }
     };
-    if WITHDRAWN.swap(true, Ordering::Relaxed) {
+    if !withdraw() {
         return;
     }
     match slurm_spank::context() {
@@ -80,6 +100,10 @@ pub fn contain(work: impl FnOnce() -> Result) {
 /// One line on the standard error of srun, sbatch or salloc.
 pub fn tell_user(text: &str) {
     let line = format!("mpi-check: {}\n", text.replace(char::is_control, " "));
-    // There is nowhere left to report a failure to print.
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    // A pipe without a reader would kill srun, and a full one would stop it.
+    let mut stderr = [PollFd::from_borrowed_fd(rustix::stdio::stderr(), PollFlags::OUT)];
+    if socket::poll(&mut stderr, Some(PRINT_DEADLINE)).is_ok() && stderr[0].revents() == PollFlags::OUT {
+        // There is nowhere left to report a failure to print.
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
 }

@@ -35,7 +35,7 @@ unsafe extern "C" fn accept(_: c_int, value: *const c_char, _: c_int) -> c_int {
     // Some releases pass the bare option on to inner sruns in this spelling.
     let value = if value == c"(null)" { c"" } else { value };
     let mut complaint = None;
-    // On a node this runs as root, which only copies the value; the watcher reads it.
+    // On a node this runs as root, which only copies the value and compares it with "off"; the watcher reads it.
     if slurm_spank::context() != Context::Node {
         guard::contain(|| {
             complaint = complain(&value.to_string_lossy(), &env::args_os().collect::<Vec<_>>());

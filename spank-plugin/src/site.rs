@@ -20,13 +20,17 @@ pub struct Site {
 #[derive(Default, Deserialize)]
 struct Switches {
     enabled: Option<bool>,
-    #[serde(default)]
-    mode: Mode,
+    /// As text, so that a misspelt mode cannot keep `enabled = false` from working.
+    mode: Option<String>,
 }
 
 impl Site {
     /// `None` where we are turned off.
     pub fn find(hook: &Hook) -> Result<Option<Site>> {
+        let is_off = |mode: Option<String>| mode.is_some_and(|mode| mode == Mode::Off.name());
+        if is_off(option::value()) {
+            return Ok(None);
+        }
         let named = hook.argument("config");
         let file = named.unwrap_or(DEFAULT_CONFIG);
         let config = match trust::roots_file(Path::new(file)) {
@@ -34,7 +38,7 @@ impl Site {
             checked => Some(checked.map_err(|error| format!("cannot use the config {file}: {error}"))?),
         };
         let switches = config.as_deref().map(read_switches).transpose()?.unwrap_or_default();
-        if switches.enabled == Some(false) || (switches.mode == Mode::Off && !option::is_given()) {
+        if switches.enabled == Some(false) || (is_off(switches.mode) && !option::is_given()) {
             return Ok(None);
         }
         let command = command_path().ok_or("cannot tell where the plugin is installed")?;

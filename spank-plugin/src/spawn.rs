@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_int};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::{fs, io};
+use std::{env, fs, io};
 
 use mpi_check_protocol::channel::Sender;
 use mpi_check_protocol::{VERSION, socket};
@@ -14,6 +14,10 @@ use crate::site::Site;
 
 /// Missing from the libc crate; the same on every architecture that Slurm runs on.
 const F_SETSIG: c_int = 10;
+
+/// What Slurm's commands need. The watcher runs outside the job's limits, so it gets slurmd's values: the job's would
+/// let a user have code of their own loaded there.
+const SLURMS_VARIABLES: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER"];
 
 pub struct User {
     pub uid: libc::uid_t,
@@ -39,6 +43,7 @@ pub fn start(site: &Site, role: &str, user: Option<User>) -> Result<Helper> {
     let shares_stderr = user.is_none();
     if user.is_some() {
         command.current_dir("/").stderr(Stdio::null());
+        command.envs(SLURMS_VARIABLES.iter().filter_map(|name| Some((name, env::var_os(name)?))));
     }
     let outside = user.as_ref().and_then(|_| cgroup_outside_step());
     // SAFETY: between fork and exec this makes only system calls, on data prepared before.

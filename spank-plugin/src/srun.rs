@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{env, io, ptr};
 
 use mpi_check_protocol::{Answer, INSIDE_VARIABLE, LaunchRequest, Question, REFUSED};
+use rustix::stdio;
 use slurm_spank::Count;
 use slurm_spank::srun::{next_argument, setting};
 
@@ -21,8 +22,12 @@ use crate::spawn::{self, Helper};
 /// Marks an srun that replaced another, so that no repair can loop.
 const RELAUNCHED_VARIABLE: &str = "MPI_CHECK_RELAUNCHED";
 
+/// Tells the nodes that the command has failed here, so that they do not wait for the same fault again.
+pub const WITHDRAWN_VARIABLE: &str = "SLURM_MPI_CHECK_WITHDRAWN";
+
 const CHECK_DEADLINE: Duration = Duration::from_secs(5);
-const VERDICT_DEADLINE: Duration = Duration::from_secs(10);
+/// After a step that succeeded, and after one that failed.
+const VERDICT_DEADLINES: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(10)];
 /// Added to the verdict's deadline: the supervisor reads one file per node.
 const VERDICT_TIME_PER_NODE: Duration = Duration::from_millis(5);
 
@@ -52,8 +57,13 @@ pub fn check_launch(hook: &Hook) -> Result {
     if CHECKED.swap(true, Ordering::Relaxed) || env::var_os(INSIDE_VARIABLE).is_some() {
         return Ok(());
     }
+    // Our descriptors would take the place of a closed stream, and srun would read or write them.
+    if [stdio::stdin(), stdio::stdout(), stdio::stderr()].iter().any(|stream| rustix::io::fcntl_getfd(stream).is_err())
+    {
+        return Ok(());
+    }
     let relaunched = env::var_os(RELAUNCHED_VARIABLE).is_some();
-    set_variables(&BTreeMap::from([(RELAUNCHED_VARIABLE.to_owned(), None)]));
+    set_variables(&[RELAUNCHED_VARIABLE, WITHDRAWN_VARIABLE].map(|name| (name.to_owned(), None)).into());
     let Some(site) = Site::find(hook)? else { return Ok(()) };
     let helper = spawn::start(&site, "supervise", None)?;
     let pmi = setting(c"mpi").ok_or("this srun does not tell its --mpi type")?;
@@ -95,7 +105,7 @@ extern "C" fn finish(status: c_int, _: *mut c_void) {
         if supervisor.srun_pid != process::id() {
             return Ok(());
         }
-        let deadline = VERDICT_DEADLINE + VERDICT_TIME_PER_NODE * supervisor.nodes;
+        let deadline = VERDICT_DEADLINES[usize::from(status != 0)] + VERDICT_TIME_PER_NODE * supervisor.nodes;
         if supervisor.helper.channel.ask(&Question::LaunchEnded { status }, deadline).map_err(lost)?.refuse {
             // SAFETY: `exit` may not be called again, so this does what is left of it.
             unsafe {
@@ -111,8 +121,9 @@ extern "C" fn finish(status: c_int, _: *mut c_void) {
 fn consult(question: &Question, deadline: Duration) -> Result {
     // Taken out meanwhile, so that a failure, a refusal or a relaunch ends it.
     let Some(supervisor) = SUPERVISOR.lock()?.take() else { return Ok(()) };
+    let tell_nodes = |_: &_| set_variables(&[(WITHDRAWN_VARIABLE.to_owned(), Some("1".to_owned()))].into());
     let Answer { refuse, relaunch, variables, done, .. } =
-        supervisor.helper.channel.ask(question, deadline).map_err(lost)?;
+        supervisor.helper.channel.ask(question, deadline).inspect_err(tell_nodes).map_err(lost)?;
     if refuse {
         process::exit(REFUSED.into());
     }

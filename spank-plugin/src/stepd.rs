@@ -4,7 +4,7 @@
 //! that lasts is made in `init_post_opt`.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use mpi_check_protocol::{Event, now};
@@ -21,9 +21,10 @@ const INTERACTIVE_STEP: u32 = 0xffff_fffa;
 const TELL_DEADLINE: Duration = Duration::from_secs(1);
 /// srun hears of the last exit only after this, and then looks for the record.
 const RECORD_DEADLINE: Duration = Duration::from_secs(2);
-/// After this the watcher dies with slurmstepd.
+/// After this the watcher dies with slurmstepd. A missed [`RECORD_DEADLINE`] counts towards it.
 const LAST_DEADLINE: Duration = Duration::from_secs(5);
 
+static IS_LATE: AtomicBool = AtomicBool::new(false);
 pub static WATCHER: OnceLock<Helper> = OnceLock::new();
 pub static RELAY: OnceLock<Relay> = OnceLock::new();
 
@@ -51,13 +52,15 @@ pub fn report_exit(hook: &Hook) -> Result {
     watcher.channel.tell(&exit, &[], TELL_DEADLINE).map_err(lost)?;
     if EXITED.fetch_add(1, Ordering::Relaxed) + 1 == hook.spank.get(Count::LocalTasks)? {
         // A slow store is no fault yet: the watcher has until the step's end.
-        let _ = watcher.channel.tell_and_wait(&Event::TasksEnded, RECORD_DEADLINE);
+        let recorded = watcher.channel.tell_and_wait(&Event::TasksEnded, RECORD_DEADLINE);
+        IS_LATE.store(recorded.is_err(), Ordering::Relaxed);
     }
     Ok(())
 }
 
 pub fn finish(_: &Hook) -> Result {
-    match WATCHER.get().map(|watcher| watcher.channel.tell_and_wait(&Event::StepEnded, LAST_DEADLINE)) {
+    let deadline = if IS_LATE.load(Ordering::Relaxed) { LAST_DEADLINE - RECORD_DEADLINE } else { LAST_DEADLINE };
+    match WATCHER.get().map(|watcher| watcher.channel.tell_and_wait(&Event::StepEnded, deadline)) {
         Some(Err(error)) if error.kind() == std::io::ErrorKind::TimedOut => Err("the watcher did not finish".into()),
         // Most watchers have left by now.
         _ => Ok(()),

@@ -1,5 +1,6 @@
 //! In each task, as the user, just before its program starts: asks the watcher, and applies its answer.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 use std::{env, process};
@@ -7,8 +8,9 @@ use std::{env, process};
 use mpi_check_protocol::{OutputFile, Question, REFUSED, TaskStart, View};
 use slurm_spank::Count;
 
-use crate::guard::{Hook, Result};
+use crate::guard::{self, Hook, Result};
 use crate::option;
+use crate::srun::WITHDRAWN_VARIABLE;
 use crate::stepd::{RELAY, WATCHER};
 
 /// All tasks of a node wait at the same time, so this is also the longest delay of the step.
@@ -19,6 +21,11 @@ pub fn prepare(hook: &Hook) -> Result {
     let spank = &hook.spank;
     let lossy = |text: OsString| text.to_string_lossy().into_owned();
     let variable = |entry: String| entry.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let environment: BTreeMap<_, _> = spank.environment()?.into_iter().map(lossy).filter_map(variable).collect();
+    if environment.contains_key(WITHDRAWN_VARIABLE) {
+        guard::withdraw();
+        return Ok(());
+    }
     let task = spank.get(Count::LocalTask)?;
     let start = TaskStart {
         task,
@@ -30,7 +37,7 @@ pub fn prepare(hook: &Hook) -> Result {
         tasks: spank.get(Count::Tasks)?,
         nodes: spank.get(Count::Nodes)?,
         command: spank.command()?.into_iter().map(lossy).collect(),
-        environment: spank.environment()?.into_iter().map(lossy).filter_map(variable).collect(),
+        environment,
         directory: lossy(env::current_dir().unwrap_or_default().into()),
         option: option::value(),
         slurmstepd: lossy(env::current_exe().unwrap_or_default().into()),

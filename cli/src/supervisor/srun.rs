@@ -28,8 +28,9 @@ use crate::slurm::Slurm;
 use crate::ticket::{self, Tasks, Ticket};
 use crate::{process, render};
 
-/// Shorter than the plugin's patience, so that a store that hangs costs one line of ours and none of its.
-const VERDICT_DEADLINE: Duration = Duration::from_secs(8);
+/// After a step that succeeded, and after one that failed. Shorter than the plugin's patience, so that a store that
+/// hangs costs one line of ours and none of its.
+const VERDICT_DEADLINES: [Duration; 2] = [Duration::from_secs(4), Duration::from_secs(8)];
 const VERDICT_TIME_PER_NODE: Duration = Duration::from_millis(5);
 const INTERACTIVE_STEP: &str = "4294967290";
 
@@ -268,11 +269,11 @@ impl Supervisor<'_> {
 
     fn end_as(&mut self, ending: Ending) -> Option<Stop> {
         let follower = self.follower.take()?;
+        let deadline = VERDICT_DEADLINES[usize::from(ending.exit != Some(Exit::Code(0)))];
         follower.ender(ending)();
         let is_recorded = follower.is_recorded();
         // A step that is not known to have a record has little to wait for.
-        let patience =
-            if is_recorded { VERDICT_DEADLINE + VERDICT_TIME_PER_NODE * self.nodes } else { Duration::from_secs(1) };
+        let patience = if is_recorded { deadline + VERDICT_TIME_PER_NODE * self.nodes } else { Duration::from_secs(1) };
         let concluded = follower.wait(Instant::now() + patience);
         if concluded.is_none() && is_recorded {
             self.say(&["the store of records does not answer, so this step has no verdict".into()]);

@@ -168,7 +168,9 @@ impl Watcher<'_> {
             mode != Mode::Off && (ticket.recorded || (start.option.is_some() && ticket.kind != Tasks::Daemons));
         self.reports.push(report);
         self.tree.start(start.pid, ticket.kind);
-        let slurm = (!is_run).then(|| Slurm::near(Path::new(&start.slurmstepd), environment));
+        // Not the job's variables: what we start runs outside the job's limits, and must load nothing of the user's.
+        let own_environment = process::lossy_environment(std::env::vars_os());
+        let slurm = (!is_run).then(|| Slurm::near(Path::new(&start.slurmstepd), &own_environment));
         let (trace, environment) = (ticket.trace || choice.trace, environment.clone());
         self.assignment = Assignment { ticket, supervised, mode, trace, node, environment, slurm, has_launched: false };
     }
