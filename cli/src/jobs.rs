@@ -22,6 +22,10 @@ impl Jobs {
         Jobs { store: user::store(&context.config), slurm: Slurm::on_path(&environment), cluster }
     }
 
+    pub fn on_cluster(store: Store, slurm: Slurm, cluster: &str) -> Jobs {
+        Jobs { store, slurm, cluster: Some(cluster.to_owned()) }
+    }
+
     /// The keys of the steps that a user means, oldest first. A launch by `mpirun` has to be opened to tell.
     pub fn keys(&self, spec: &JobSpec) -> anyhow::Result<Vec<StepKey>> {
         let mut keys = self.store.find(spec, self.cluster.as_deref())?;

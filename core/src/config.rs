@@ -25,6 +25,10 @@ pub struct Config {
     pub store: Option<PathBuf>,
     #[serde(deserialize_with = "duration_or_never")]
     pub keep: Option<Duration>,
+    /// Past this many bytes, or `max_records` files, a user's oldest records expire early. `None` is unlimited.
+    #[serde(deserialize_with = "size_or_unlimited")]
+    pub max_size: Option<u64>,
+    pub max_records: usize,
     /// A folder of the site's own knowledge files, in `families/`, `signatures/` and `causes/`.
     pub knowledge: Option<PathBuf>,
     pub env: Vec<Rule>,
@@ -45,6 +49,8 @@ impl Default for Config {
             capture: true,
             store: None,
             keep: Some(Duration::from_secs(30 * 24 * 3600)),
+            max_size: Some(500 << 20),
+            max_records: 10_000,
             knowledge: None,
             env: Vec::new(),
             library: Vec::new(),
@@ -161,6 +167,20 @@ fn duration_or_never<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Optio
     (text != "never").then(|| humantime::parse_duration(&text).map_err(advice)).transpose()
 }
 
+/// As Slurm writes sizes: `500M`, in powers of 1024. `500 MB` and `500MiB` mean the same.
+fn size_or_unlimited<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let bytes = || {
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+        let unit = unit.trim().to_ascii_uppercase();
+        let letter = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(&unit);
+        let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == letter)?;
+        number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+    };
+    let advice = || serde::de::Error::custom(format!("{text:?} is no size; write \"500M\", \"2G\" or \"unlimited\""));
+    (text != "unlimited").then(|| bytes().ok_or_else(advice)).transpose()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -181,6 +201,14 @@ mod tests {
         assert_eq!(error, "c.toml:2: unknown mode \"loud\"; the modes are off, warn, strict and fix");
         assert!(parse("\n\ngrace = \"soon\"").unwrap_err().starts_with("c.toml:3: \"soon\" is no length of time"));
         assert_eq!(parse("store = 'here'").unwrap_err(), "c.toml:1: `store` must be an absolute path");
+    }
+
+    #[test]
+    fn sizes_have_a_unit() {
+        let size = |text: &str| parse(&format!("max_size = '{text}'")).map(|config| config.max_size);
+        assert_eq!(["2M", "2 MB", "2MiB", "2048k"].map(|text| size(text).unwrap()), [Some(2 << 20); 4]);
+        assert_eq!(size("unlimited"), Ok(None));
+        assert!(["500", "M", "-1G", "1.5G", "99999999999T"].iter().all(|text| size(text).is_err()));
     }
 
     #[test]

@@ -6,6 +6,8 @@ use crate::rankset::RankSet;
 
 /// More names than any cluster has.
 const MAX_HOSTS: usize = 1 << 20;
+/// The kernel's limit on a host's name. Brackets would otherwise multiply a long one.
+const MAX_NAME: usize = 64;
 
 pub fn compress<S: AsRef<str>>(hosts: impl IntoIterator<Item = S>) -> String {
     // Keyed by prefix, then by the width that leading zeros impose; no width means no number.
@@ -52,6 +54,9 @@ pub fn expand(list: &str) -> Option<Vec<String>> {
     let mut rest = list;
     loop {
         let (literal, tail) = rest.split_at(rest.find([',', '[']).unwrap_or(rest.len()));
+        if stems.iter().any(|stem| stem.len() + literal.len() > MAX_NAME) {
+            return None;
+        }
         stems.iter_mut().for_each(|stem| stem.push_str(literal));
         if let Some(bracket) = tail.strip_prefix('[') {
             let (ranges, after) = bracket.split_once(']')?;
@@ -83,6 +88,9 @@ fn expand_numbers(ranges: &str, most: usize) -> Option<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -95,8 +103,24 @@ mod tests {
 
     #[test]
     fn bad_lists_are_refused() {
-        for list in ["n[1", "n[3-1]", "n[x]", "n[1-4000000000]", "a[1-9999]b[1-9999]"] {
+        for list in ["n[1", "n[3-1]", "n[x]", "n[1-4000000000]", "a[1-9999]b[1-9999]", &"n".repeat(65)] {
             assert_eq!(expand(list), None, "{list}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn compressing_loses_no_name(hosts in prop::collection::btree_set("(n|r[12]n|gpu-)[0-2]{0,3}|n429496729[56]", 0..30)) {
+            let mut back = expand(&compress(&hosts)).unwrap();
+            back.sort();
+            prop_assert_eq!(back, Vec::from_iter(hosts));
+        }
+
+        #[test]
+        fn noise_yields_only_names(list in "[né0-2,\\[\\]-]{0,12}") {
+            prop_assert!(expand(&list).into_iter().flatten().all(|host| !host.is_empty() && !host.contains([',', '['])));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A set of ranks, kept as ranges so that a million ranks cost a few bytes.
 
+use std::cell::Cell;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -8,6 +9,19 @@ use serde::{Deserialize, Serialize};
 
 /// The most separate ranges that a parsed set may hold. A stride could otherwise make gigabytes of a few bytes.
 const MAX_RANGES: usize = 1 << 22;
+
+thread_local! {
+    /// How many more ranges strides may unfold into, while a document is parsed.
+    static ALLOWANCE: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs a parser under one limit for all the sets that it reads: a document can hold any number of them.
+pub fn within_allowance<T>(parse: impl FnOnce() -> T) -> T {
+    ALLOWANCE.set(Some(2 * MAX_RANGES));
+    let parsed = parse();
+    ALLOWANCE.set(None);
+    parsed
+}
 
 /// Written as Slurm writes it: `0-1,3`. Stored sets may also use its stride form, `0-12:4`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -151,7 +165,7 @@ impl From<RankSet> for String {
 pub enum BadRankSet {
     #[error("{0:?} is not a rank or a range of ranks")]
     Malformed(String),
-    #[error("a set of ranks has more than {MAX_RANGES} separate ranges")]
+    #[error("the ranks fall into more than {MAX_RANGES} separate ranges")]
     TooLarge,
 }
 
@@ -166,9 +180,11 @@ impl FromStr for RankSet {
             match [first, last, stride].map(|number| number.trim().parse::<u32>()) {
                 [Ok(first), Ok(last), Ok(1)] if first <= last => ranges.push((first, last)),
                 [Ok(first), Ok(last), Ok(stride @ 2..)] if first <= last => {
-                    if ranges.len() + ((last - first) / stride) as usize >= MAX_RANGES {
+                    let more = ((last - first) / stride) as usize;
+                    if ranges.len() + more >= MAX_RANGES || ALLOWANCE.get().is_some_and(|left| left < more) {
                         return Err(BadRankSet::TooLarge);
                     }
+                    ALLOWANCE.set(ALLOWANCE.get().map(|left| left - more));
                     ranges.extend((first..=last).step_by(stride as usize).map(|rank| (rank, rank)));
                 }
                 _ => return Err(BadRankSet::Malformed(part.to_owned())),

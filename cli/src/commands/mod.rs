@@ -6,6 +6,7 @@ mod explain_job;
 mod inspect;
 mod internal;
 mod list;
+mod prune;
 mod run;
 mod show;
 mod stacks;
@@ -42,6 +43,7 @@ enum Command {
     Run(run::Arguments),
     Show(show::Arguments),
     List(list::Arguments),
+    Prune(prune::Arguments),
     Stacks(stacks::Arguments),
     #[command(flatten)]
     Internal(internal::Command),
@@ -67,6 +69,7 @@ impl Cli {
             Command::Run(arguments) => run::run(arguments, &context),
             Command::Show(arguments) => show::run(&arguments, &context),
             Command::List(arguments) => list::run(&arguments, &context),
+            Command::Prune(arguments) => prune::run(&arguments, &context),
             Command::Stacks(arguments) => stacks::run(&arguments, &context),
             Command::Internal(command) => command.run(),
             Command::Check(arguments) => check::run(arguments, &context),

@@ -16,7 +16,7 @@ use crate::render;
 use crate::slurm::Slurm;
 
 /// How long nodes may stay silent after a failure. An srun that was aborted does not wait for them.
-const NODE_PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const NODE_PATIENCE: Duration = Duration::from_secs(3);
 /// Launchers return before their daemons' steps are over, even when all went well.
 const LAUNCHER_PATIENCE: Duration = Duration::from_secs(1);
 

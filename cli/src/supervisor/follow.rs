@@ -12,6 +12,7 @@ use mpi_check_core::record::{Ending, SUPERVISOR, Step, Stop, Store};
 use mpi_check_protocol::{Micros, Mode, Stream, now};
 use rustix::process::Signal;
 
+use super::expiry::Expiry;
 use super::vigil::Vigil;
 use super::{Concluded, Conclusion, OVER_NOTE, admit};
 use crate::process::Handle;
@@ -74,6 +75,9 @@ impl Follower {
             prepare();
             let store = user::store(&following.config);
             let state = State {
+                is_awaited: matches!(following.stopper, Stopper::Step(_)) && super::awaited::runs_in_a_step(),
+                last_news: None,
+                expiry: None,
                 following,
                 store,
                 say: Box::new(say),
@@ -120,7 +124,12 @@ pub(super) struct State {
     recorded: Arc<AtomicBool>,
     version: u32,
     /// The names of the parts that `step` was merged from.
-    parts: Vec<String>,
+    pub parts: Vec<String>,
+    /// When they last changed.
+    pub last_news: Option<Instant>,
+    /// Slurm waits for this process, so it writes only where a node has just done so.
+    is_awaited: bool,
+    expiry: Option<Expiry>,
     pub step: Option<Step>,
     piped_output: [String; 2],
     pub stop: Option<(Stop, Micros, Instant)>,
@@ -132,7 +141,7 @@ pub(super) struct State {
 impl State {
     fn follow(mut self, inbox: &Receiver<Notice>) -> Concluded {
         let (started, mut vigil) = (Instant::now(), Vigil::default());
-        if self.following.recorded {
+        if self.following.recorded && !self.is_awaited {
             self.write_header();
         }
         let mut next_poll = started + POLL_INTERVALS.0;
@@ -167,6 +176,10 @@ impl State {
         }
     }
 
+    fn start_expiry(&mut self) {
+        self.expiry.get_or_insert_with(|| Expiry::start(&self.following));
+    }
+
     fn read_output(&mut self) -> bool {
         let of_files = self.following.output_files.iter().map(|file| file_tail(file, LAUNCHER_TAIL_BYTES));
         let texts: Vec<String> = of_files.chain(self.piped_output.clone()).collect();
@@ -190,7 +203,8 @@ impl State {
         let has_output = self.read_output();
         let has_parts = parts != self.parts || self.step.is_none();
         if has_parts {
-            self.parts = parts;
+            (self.parts, self.last_news) = (parts, Some(Instant::now()));
+            self.start_expiry();
             self.step = self.store.merge_parts(&key, Some(self.following.header.clone())).ok().flatten();
         }
         if let Some(step) = self.step.as_mut() {
@@ -249,10 +263,19 @@ impl State {
 
     fn conclude(mut self, mut ending: Ending) -> Concluded {
         let key = self.following.header.key.clone();
-        if self.has_complained || (self.version == 0 && self.store.part_names(&key).unwrap_or_default().is_empty()) {
+        let has_record = || {
+            self.recorded.load(Ordering::Relaxed) || self.store.part_names(&key).is_ok_and(|parts| !parts.is_empty())
+        };
+        if self.has_complained || !has_record() {
             return Concluded::default();
         }
         self.recorded.store(true, Ordering::Relaxed);
+        if self.is_awaited && ending.stopped.is_none() && !self.store_shows_life(&ending) {
+            let folder = self.store.folder().display();
+            (self.say)(&[format!("this step has no verdict: its nodes have not reported its end to {folder}")]);
+            return Concluded { stopped: self.stop.map(|(why, ..)| why), ..Concluded::default() };
+        }
+        self.start_expiry();
         self.read_output();
         if let Some((why, at, _)) = self.stop {
             (ending.stopped, ending.stopped_at) = (Some(why), Some(at));
@@ -261,6 +284,7 @@ impl State {
         let concluded = Conclusion { store: &self.store, config: &config, slurm: slurm.as_ref(), said: &said }
             .conclude(&key, Some(header), ending);
         (self.say)(&concluded.lines);
+        self.expiry.iter().for_each(Expiry::wait);
         concluded
     }
 }

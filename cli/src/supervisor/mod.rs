@@ -1,8 +1,10 @@
 //! The supervisor: one per launch, as the user. Before the launch it checks, refuses or repairs; while it runs it
 //! follows what the nodes write; afterwards it merges their parts and gives the verdict.
 
+mod awaited;
 mod conclude;
 mod crash_site;
+mod expiry;
 mod follow;
 mod own_logs;
 mod srun;

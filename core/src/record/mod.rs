@@ -3,6 +3,7 @@
 //! The supervisor and each node write a part, in the same format as the whole; [`Step::merge`] joins them.
 
 mod key;
+mod limits;
 mod merge;
 mod node;
 mod store;
@@ -13,7 +14,7 @@ pub use key::{JobSpec, LAUNCHER_STEP, NotAJob, StepKey};
 use mpi_check_protocol::{Micros, Mode};
 pub use node::{Exit, Fate, Group, Leftover, Life, Memory, Node, RankReport};
 use serde::{Deserialize, Serialize};
-pub use store::{Entry, SUPERVISOR, Store, StoreError};
+pub use store::{Entry, Pruned, SUPERVISOR, Store, StoreError};
 
 use crate::Environment;
 use crate::inspect::{MpiStack, Program};

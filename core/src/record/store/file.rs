@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use crate::rankset;
 use crate::record::{FORMAT, Step};
 
 /// Several times the record of a failed step of a million ranks.
@@ -81,7 +82,7 @@ impl Step {
         struct Versioned {
             format: u32,
         }
-        let step = serde_json::from_slice::<Step>(bytes);
+        let step = rankset::within_allowance(|| serde_json::from_slice::<Step>(bytes));
         let format = step
             .as_ref()
             .map(|step| step.format)
@@ -89,11 +90,12 @@ impl Step {
         if let Some(format) = format.ok().filter(|&format| format > FORMAT) {
             return Err(StoreError::Newer { path: path.to_owned(), format });
         }
-        step.map_err(|error| StoreError::Damaged {
-            path: path.to_owned(),
-            line: error.line().max(1),
-            problem: if error.is_eof() { "cut off".to_owned() } else { format!("damaged ({error})") },
-        })
+        let damaged = |line: usize, problem| StoreError::Damaged { path: path.to_owned(), line: line.max(1), problem };
+        let step = step.map_err(|error| {
+            damaged(error.line(), if error.is_eof() { "cut off".to_owned() } else { format!("damaged ({error})") })
+        })?;
+        step.check_limits().map_err(|problem| damaged(1, format!("damaged ({problem})")))?;
+        Ok(step)
     }
 }
 

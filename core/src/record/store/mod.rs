@@ -3,11 +3,13 @@
 //! ```text
 //! STORE/UID/KEY.json                     a finished step
 //! STORE/UID/live/KEY/WRITER.VERSION.json the parts of a step that runs, or whose supervisor was killed
+//! STORE/UID/.pruned/                     empty; its time is that of the last expiry
 //! ```
 //!
 //! Every file appears by a rename, so no reader sees half of one. A part gets a new name with each version: NFS
 //! caches by name, and one listing then tells what has changed. There are no locks.
 
+mod expire;
 mod file;
 mod live;
 
@@ -16,6 +18,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+pub use expire::Pruned;
 pub use file::StoreError;
 pub use live::SUPERVISOR;
 
@@ -76,7 +79,14 @@ impl Store {
             create(&self.folder)?;
             self.exists()?;
         }
+        self.refuse_links(inside)?;
         create(inside)
+    }
+
+    /// Others may have planted links while the folder was open to them.
+    fn refuse_links(&self, inside: &Path) -> Result<(), StoreError> {
+        let link = inside.ancestors().take_while(|folder| *folder != self.folder).find(|folder| folder.is_symlink());
+        link.map_or(Ok(()), |link| Err(StoreError::NotOwn(link.to_owned())))
     }
 
     fn finished_file(&self, key: &StepKey) -> PathBuf {

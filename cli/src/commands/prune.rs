@@ -1,0 +1,46 @@
+//! `mpi-check prune`: expires my old records now.
+
+use std::process::ExitCode;
+
+use mpi_check_core::record::Pruned;
+use mpi_check_core::text::{count, size};
+use serde::Serialize;
+
+use super::Context;
+use crate::jobs::Jobs;
+use crate::render;
+
+/// Remove my records that are past the site's limits on age, size and number
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Tell what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    store: String,
+    dry_run: bool,
+    #[serde(flatten)]
+    pruned: Pruned,
+}
+
+pub fn run(&Arguments { dry_run }: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
+    let jobs = Jobs::new(context);
+    let pruned = jobs.store.prune(&context.config, dry_run, |step| !jobs.is_running(step))?;
+    let store = jobs.store.folder().display().to_string();
+    if context.json {
+        render::json(&Answer { store, dry_run, pruned })?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let [remove, merge] = if dry_run { ["Would remove", "Would merge"] } else { ["Removed", "Merged"] };
+    let records = |number, bytes| format!("{} ({})", count(number, "record"), size(bytes));
+    let (removed, kept) = (records(pruned.removed, pruned.removed_bytes), records(pruned.kept, pruned.kept_bytes));
+    let mut lines = vec![format!("{remove} {removed}, leaving {kept} in {store}.")];
+    if pruned.merged > 0 {
+        lines.push(format!("{merge} the files of {} whose srun was killed.", count(pruned.merged, "step")));
+    }
+    render::print(&lines)?;
+    Ok(ExitCode::SUCCESS)
+}
