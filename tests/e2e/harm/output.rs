@@ -1,0 +1,61 @@
+//! The relay stands in the way of every byte that a task prints.
+
+use mpi_check_tests::*;
+
+use super::*;
+
+#[test]
+fn output_is_unchanged_in_every_mode() {
+    let cluster = Cluster::start();
+    cluster.run("head -c 3000000 /dev/urandom >noise").succeeds();
+    let kinds = "stat -Lc %F /dev/stdin /dev/stdout /dev/stderr; ls /proc/$$/fd; grep -E ^Sig[BI] /proc/self/status";
+    cluster.write("task", format!("#!/bin/sh\n{kinds}\necho err >&2; printf unfinished; exit 3"));
+    let lines = [
+        "srun ./task",
+        "srun --label ./task",
+        "srun --unbuffered ./task",
+        "script -qec 'srun --pty ./task 2>/dev/null' /dev/null < <(sleep 5 2>&-)",
+        "srun -N2 -o out.%t -e err.%t ./task; cat out.[01] err.[01]",
+        "srun -N2 --label -o out.%t -e err.%t ./task; cat out.[01] err.[01]",
+        "srun -o out -e err ./task; cat out err",
+        "srun cat <noise | cmp - noise",
+        "srun sh -c 'cat noise >&2' 2>&1 | cmp - noise",
+        "srun --unbuffered cat noise | cksum",
+        "srun sh -c 'exec >&- 2>&-; sleep 0.2'",
+        "srun sh -c 'sleep 60 & echo left behind'",
+        "srun -N2 no-such-program",
+        "srun echo no input <&-",
+        "srun echo no errors 2>&-",
+    ];
+    Baseline::of(&cluster, &lines).holds("output", 1);
+    assert_nothing_is_left(&cluster);
+}
+
+#[test]
+fn a_reader_that_closes_the_pipe_or_stalls() {
+    let cluster = Cluster::start();
+    let lines = [
+        "srun seq 300000 2>/dev/null | head -n 1; echo ${PIPESTATUS[*]}",
+        "srun sh -c 'seq 300000 >&2' 2>&1 | head -n 1; echo ${PIPESTATUS[*]}",
+        "srun seq 3000000 | (sleep 3; cksum); echo ${PIPESTATUS[*]}",
+        // The task is over long before its output is read.
+        "srun sh -c 'seq 100000 >&2' 2>&1 | (sleep 3; cksum); echo ${PIPESTATUS[*]}",
+    ];
+    Baseline::of(&cluster, &lines).holds("reader", 0);
+    assert_nothing_is_left(&cluster);
+}
+
+/// slurmstepd's own standard error passes through the relay too.
+#[test]
+fn what_slurm_tells_the_user_still_arrives() {
+    let cluster = Cluster::start();
+    let running = start_waiting(&cluster, WAITING);
+    cluster.run(format!("scancel {}", cluster.last_job())).succeeds();
+    let ran = running.wait();
+    assert_eq!(
+        ran.stderr.lines().filter(|line| line.starts_with("slurmstepd") && line.contains("CANCELLED AT")).count(),
+        1,
+        "{ran}"
+    );
+    Baseline::of(&cluster, &["srun --chdir=/nowhere pwd", "srun --task-epilog=/nowhere true"]).holds("slurmstepd", 0);
+}
