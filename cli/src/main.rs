@@ -1,6 +1,7 @@
 //! The `mpi-check` command.
 
 mod commands;
+mod doctor;
 mod jobs;
 mod preflight;
 mod process;

@@ -2,6 +2,7 @@
 
 use mpi_check_core::config::Config;
 use mpi_check_core::record::Store;
+use mpi_check_core::stats::Journal;
 use nix::unistd::{Uid, User};
 
 pub fn account() -> Option<User> {
@@ -12,4 +13,9 @@ pub fn account() -> Option<User> {
 pub fn store(config: &Config) -> Store {
     let home = if config.store.is_some() { None } else { account().map(|user| user.dir) };
     Store::new(config.store.as_deref(), &home.unwrap_or_else(|| "/nonexistent".into()), Uid::current().as_raw())
+}
+
+/// The summaries, which lie beside the users' folders.
+pub fn journal(store: &Store, config: &Config) -> Journal {
+    Journal::new(store.folder().parent().unwrap_or(store.folder()), config.keep_summaries)
 }

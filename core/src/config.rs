@@ -29,6 +29,11 @@ pub struct Config {
     #[serde(deserialize_with = "size_or_unlimited")]
     pub max_size: Option<u64>,
     pub max_records: usize,
+    /// How long the summaries that `stats` reads are kept.
+    #[serde(deserialize_with = "duration_or_never")]
+    pub keep_summaries: Option<Duration>,
+    /// Whether each failed step is told to syslog.
+    pub syslog: bool,
     /// A folder of the site's own knowledge files, in `families/`, `signatures/` and `causes/`.
     pub knowledge: Option<PathBuf>,
     pub env: Vec<Rule>,
@@ -51,6 +56,8 @@ impl Default for Config {
             keep: Some(Duration::from_secs(30 * 24 * 3600)),
             max_size: Some(500 << 20),
             max_records: 10_000,
+            keep_summaries: Some(Duration::from_secs(180 * 24 * 3600)),
+            syslog: false,
             knowledge: None,
             env: Vec::new(),
             library: Vec::new(),

@@ -4,6 +4,7 @@
 
 pub mod config;
 pub mod diagnose;
+pub mod history;
 pub mod hostlist;
 pub mod inspect;
 mod knowledge;
@@ -12,6 +13,7 @@ pub mod logs;
 pub mod rankset;
 pub mod record;
 pub mod stacks;
+pub mod stats;
 pub mod text;
 
 /// A process's environment variables. Bytes that are not UTF-8 are replaced.

@@ -11,7 +11,6 @@ mod spawn;
 mod srun;
 mod stepd;
 mod task;
-mod trust;
 
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io, mem};
 
-use mpi_check_protocol::{DEFAULT_CONFIG, Mode};
+use mpi_check_protocol::{DEFAULT_CONFIG, Mode, command_of, trust};
 use serde::Deserialize;
 
 use crate::guard::{Hook, Result};
-use crate::{option, trust};
+use crate::option;
 
 pub struct Site {
     pub command: PathBuf,
@@ -55,7 +55,6 @@ fn read_switches(file: &Path) -> Result<Switches> {
     })
 }
 
-/// `PREFIX/bin/mpi-check`, for a plugin anywhere under `PREFIX/lib` or `PREFIX/lib64`.
 fn command_path() -> Option<PathBuf> {
     // SAFETY: the structure is plain pointers, and dladdr points `dli_fname` at a C string of the loader's.
     let plugin = unsafe {
@@ -63,7 +62,5 @@ fn command_path() -> Option<PathBuf> {
         let found = libc::dladdr(command_path as *const _, &mut info) != 0 && !info.dli_fname.is_null();
         found.then(|| CStr::from_ptr(info.dli_fname))?
     };
-    let plugin = fs::canonicalize(OsStr::from_bytes(plugin.to_bytes())).ok()?;
-    let libraries = plugin.ancestors().find(|folder| folder.ends_with("lib") || folder.ends_with("lib64"))?;
-    Some(libraries.with_file_name("bin/mpi-check"))
+    command_of(Path::new(OsStr::from_bytes(plugin.to_bytes())))
 }

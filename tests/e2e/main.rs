@@ -2,6 +2,8 @@
 
 mod applications;
 mod check;
+mod diff;
+mod doctor;
 mod faults;
 mod hangs;
 mod harm;
@@ -17,4 +19,5 @@ mod repair;
 mod rollout;
 mod run;
 mod trust;
+mod stats;
 mod verdicts;

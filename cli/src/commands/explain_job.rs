@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use mpi_check_core::diagnose::{Outcome, Verdict, explain_step};
+use mpi_check_core::history;
 use mpi_check_core::logs::Signatures;
 use mpi_check_core::record::{JobSpec, Step, StepKey};
 
@@ -74,10 +75,12 @@ fn from_records(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> anyho
         other_failures.extend((has_cause && !is_script).then(|| step.name()));
         is_complete &= verdict.complete;
         if best.as_ref().is_none_or(|(known, _, _)| matter > *known) {
-            best = Some((matter, step.name(), verdict));
+            best = Some((matter, step, verdict));
         }
     }
-    Ok(best.map(|(_, name, mut verdict)| {
+    Ok(best.map(|(_, step, mut verdict)| {
+        history::recall(&jobs.store, &step, signatures, &mut verdict);
+        let name = step.name();
         other_failures.retain(|other| *other != name);
         if let (Some(cause), [first, rest @ ..]) = (&mut verdict.cause, other_failures.as_slice()) {
             let more = if rest.is_empty() { String::new() } else { format!(" and {} more steps", rest.len()) };

@@ -1,6 +1,8 @@
 //! The command line: one file per command.
 
 mod check;
+mod diff;
+mod doctor;
 pub mod explain;
 mod explain_job;
 mod inspect;
@@ -10,6 +12,7 @@ mod prune;
 mod run;
 mod show;
 mod stacks;
+pub mod stats;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -45,6 +48,9 @@ enum Command {
     List(list::Arguments),
     Prune(prune::Arguments),
     Stacks(stacks::Arguments),
+    Diff(diff::Arguments),
+    Stats(stats::Arguments),
+    Doctor(doctor::Arguments),
     #[command(flatten)]
     Internal(internal::Command),
     Explain(explain::Arguments),
@@ -61,6 +67,10 @@ impl Cli {
         if let Command::Internal(command) = self.command {
             return command.run();
         }
+        // To doctor, a broken config is a finding.
+        if let Command::Doctor(arguments) = &self.command {
+            return doctor::run(arguments, config_file().as_deref(), self.json);
+        }
         let config = Config::load(config_file().as_deref())?;
         render::say(&config.unknown_keys.iter().map(ToString::to_string).collect::<Vec<_>>());
         let context = Context { json: self.json, config };
@@ -71,7 +81,9 @@ impl Cli {
             Command::List(arguments) => list::run(&arguments, &context),
             Command::Prune(arguments) => prune::run(&arguments, &context),
             Command::Stacks(arguments) => stacks::run(&arguments, &context),
-            Command::Internal(command) => command.run(),
+            Command::Diff(arguments) => diff::run(&arguments, &context),
+            Command::Stats(arguments) => stats::run(&arguments, &context),
+            Command::Internal(_) | Command::Doctor(_) => unreachable!("they have run above"),
             Command::Check(arguments) => check::run(arguments, &context),
             Command::Explain(arguments) => explain::run(arguments, &context),
         }

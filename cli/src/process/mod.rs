@@ -1,5 +1,6 @@
 //! Other processes of the user's, as `/proc` shows them.
 
+mod ask;
 pub mod births;
 pub mod cgroup;
 mod handle;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+pub use ask::ask;
 pub use handle::Handle;
 use mpi_check_core::Environment;
 use procfs::process::{LimitValue, MMapPath, Process, Stat};

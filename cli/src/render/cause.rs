@@ -1,20 +1,20 @@
 //! Draws a code's page in a terminal.
 
-use std::io::{self, Write};
+use std::io;
 
-use anstyle::Style;
 use mpi_check_core::diagnose::Cause;
-use mpi_check_core::text::printable;
 
-const HEADING: Style = Style::new().bold();
+use super::page::{PLAIN, Page, STRONG};
 
 pub fn print(cause: &Cause) -> io::Result<()> {
-    let mut out = anstream::stdout().lock();
-    writeln!(out, "{HEADING}{}: {}{HEADING:#}", printable(&cause.code), printable(&cause.title))?;
-    writeln!(out, "{}", cause.placement())?;
+    let mut page = Page::for_stdout();
+    page.line("", STRONG, &format!("{}: {}", cause.code, cause.title));
+    page.line("", PLAIN, &cause.placement());
     for section in cause.sections() {
-        writeln!(out, "\n{HEADING}{}{HEADING:#}", section.heading)?;
-        section.text.lines().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
+        page.line("", PLAIN, "");
+        page.line("", STRONG, section.heading);
+        let draw = if section.is_verbatim { Page::verbatim } else { Page::line };
+        section.text.lines().for_each(|line| draw(&mut page, "", PLAIN, &format!("  {line}")));
     }
-    Ok(())
+    page.print()
 }

@@ -1,11 +1,13 @@
 //! Draws answers for a terminal, for a job's output, or as JSON.
 
 pub mod cause;
+pub mod doctor;
+pub mod page;
 pub mod problem;
 pub mod program;
 pub mod progress;
-#[allow(dead_code)]
 pub mod stacks;
+pub mod stats;
 pub mod step;
 pub mod table;
 pub mod time;

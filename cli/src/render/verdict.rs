@@ -1,16 +1,12 @@
 //! Draws a verdict: briefly at the end of a job's output, or in full for `explain`.
 
-use std::io::{self, Write};
+use std::io;
 
-use anstyle::{AnsiColor, Style};
+use anstyle::Style;
 use mpi_check_core::diagnose::{Confidence, Finding, Outcome, Verdict};
-use mpi_check_core::text::{count, printable, shell_line};
+use mpi_check_core::text::{count, shell_line};
 
-const BAD: Style = AnsiColor::Red.on_default().bold();
-const GOOD: Style = AnsiColor::Green.on_default().bold();
-const STRONG: Style = Style::new().bold();
-const FAINT: Style = Style::new().dimmed();
-const PLAIN: Style = Style::new();
+use super::page::{BAD, FAINT, GOOD, PLAIN, Page, STRONG};
 
 /// The room for the cause's quotations, in lines.
 const QUOTED_LINES: usize = 10;
@@ -25,6 +21,7 @@ pub fn brief(subject: &str, verdict: &Verdict) -> Vec<String> {
     let mut rest: Vec<String> = cause.details.iter().take(2).cloned().collect();
     rest.extend(verdict.also.first().map(|other| format!("also: {}", other.summary)));
     rest.extend(verdict.fallout.first().map(|fallout| format!("fallout: {}", folded(fallout))));
+    rest.extend(verdict.history.iter().cloned());
     rest.extend(Some(cause.fix.text.clone()).filter(|text| !text.is_empty()));
     rest.extend(cause.fix.command.as_deref().map(|command| format!("  {}", shell_line(command))));
     rest.extend(site_advice(cause));
@@ -33,12 +30,7 @@ pub fn brief(subject: &str, verdict: &Verdict) -> Vec<String> {
 
 /// Prints the whole verdict on standard output, in colour where that is a terminal.
 pub fn print(subject: &str, verdict: &Verdict) -> io::Result<()> {
-    anstream::stdout().lock().write_all(full(subject, verdict).as_bytes())
-}
-
-/// The whole verdict, with colour codes that `anstream` takes out where they are not wanted.
-pub fn full(subject: &str, verdict: &Verdict) -> String {
-    let mut page = Page::default();
+    let mut page = Page::for_stdout();
     let style = match (&verdict.cause, verdict.outcome) {
         (Some(_), _) => BAD,
         (None, Outcome::Ok) => GOOD,
@@ -50,6 +42,7 @@ pub fn full(subject: &str, verdict: &Verdict) -> String {
         page.quotations(cause);
         page.remedy(cause);
     }
+    verdict.history.iter().for_each(|line| page.line("History:", PLAIN, line));
     page.list("Also:", PLAIN, &verdict.also);
     page.list("Fallout:", FAINT, &verdict.fallout);
     page.list("Harmless:", FAINT, &verdict.harmless);
@@ -65,10 +58,10 @@ pub fn full(subject: &str, verdict: &Verdict) -> String {
         ),
         None => {}
     }
-    page.0
+    page.print()
 }
 
-fn headline(subject: &str, verdict: &Verdict) -> String {
+pub fn headline(subject: &str, verdict: &Verdict) -> String {
     match (&verdict.cause, verdict.outcome) {
         (Some(cause), Outcome::Running) => format!("{subject} is in trouble: {}", cause.summary),
         (Some(cause), _) => format!("{subject} failed: {}", cause.summary),
@@ -78,30 +71,19 @@ fn headline(subject: &str, verdict: &Verdict) -> String {
     }
 }
 
-fn folded(finding: &Finding) -> String {
+pub fn folded(finding: &Finding) -> String {
     match finding.lines {
         0 | 1 => finding.summary.clone(),
         lines => format!("{} ({})", finding.summary, count(lines, "line")),
     }
 }
 
-fn site_advice(finding: &Finding) -> Option<String> {
+pub fn site_advice(finding: &Finding) -> Option<String> {
     let parts: Vec<&str> = [&finding.advice, &finding.link].into_iter().flatten().map(|part| part.trim()).collect();
     (!parts.is_empty()).then(|| parts.join(" ").replace('\n', " "))
 }
 
-#[derive(Default)]
-struct Page(String);
-
 impl Page {
-    /// All text passes through here, and so through `printable`.
-    fn line(&mut self, label: &str, style: Style, text: &str) {
-        if !label.is_empty() {
-            self.0 += &format!("{STRONG}{label:<10}{STRONG:#}");
-        }
-        self.0 += &format!("{style}{}{style:#}\n", printable(text));
-    }
-
     /// The first quotation is the cause's own message, so it gets all the room that it needs.
     fn quotations(&mut self, cause: &Finding) {
         let mut room = QUOTED_LINES;
@@ -115,7 +97,7 @@ impl Page {
                 lines.splice(QUOTED_LINES / 2 - 1..lines.len() - QUOTED_LINES / 2, [gap.as_str()]);
             }
             self.line("", FAINT, &format!("  {}", quote.source));
-            lines.iter().for_each(|line| self.line("", PLAIN, &format!("  | {line}")));
+            lines.iter().for_each(|line| self.verbatim("", PLAIN, &format!("  | {line}")));
             room = room.saturating_sub(lines.len() + 1);
         }
     }
@@ -133,7 +115,7 @@ impl Page {
             self.line("Fix:", PLAIN, &cause.fix.text);
         }
         if let Some(command) = &cause.fix.command {
-            self.line(" ", GOOD, &shell_line(command));
+            self.verbatim(" ", GOOD, &shell_line(command));
         }
         if let Some(advice) = site_advice(cause) {
             self.line("Here:", PLAIN, &advice);

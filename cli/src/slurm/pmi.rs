@@ -1,35 +1,29 @@
 //! The values of `srun --mpi` that this Slurm has.
 
-use std::io::Read;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
 use mpi_check_core::Environment;
+use mpi_check_protocol::INSIDE_VARIABLE;
+
+use crate::process::ask;
 
 /// A configless `srun` asks the controller for its config, and the controller may be down.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// `None` if `srun` is missing or does not answer.
 pub fn available(srun: &Path, variables: Environment) -> Option<Vec<String>> {
-    // Some releases print the list on standard error.
-    let (mut reader, writer) = std::io::pipe().ok()?;
+    parse(&ask(Command::new(srun).arg("--mpi=list").env_clear().envs(variables), PATIENCE)?.text)
+}
+
+/// Why a listed type does not load, as when libpmix is missing. srun loads it before it asks the controller anything.
+pub fn load_error(srun: &Path, pmi: &str) -> Option<String> {
     let mut command = Command::new(srun);
-    command.env_clear().envs(variables);
-    command.args(["--mpi=list"]).stdin(Stdio::null()).stdout(writer.try_clone().ok()?).stderr(writer);
-    let mut child = command.spawn().ok()?;
-    drop(command);
-    let started = Instant::now();
-    while matches!(child.try_wait(), Ok(None)) && started.elapsed() < PATIENCE {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    // It has ended already unless it is late.
-    let _ = child.kill().and_then(|()| child.wait());
-    rustix::io::ioctl_fionbio(&reader, true).ok()?;
-    let mut text = Vec::new();
-    // What a child of srun has not yet written is not waited for.
-    let _ = reader.read_to_end(&mut text);
-    parse(&String::from_utf8_lossy(&text))
+    command.args([&format!("--mpi={pmi}"), "--test-only", "true"]).env(INSIDE_VARIABLE, "1");
+    let text = ask(&mut command, PATIENCE)?.text;
+    let has_failed = ["Invalid MPI type", "Cannot create context for mpi"].iter().any(|sign| text.contains(sign));
+    has_failed.then(|| text.lines().next().unwrap_or_default().rsplit(": ").next().unwrap_or_default().to_owned())
 }
 
 fn parse(text: &str) -> Option<Vec<String>> {

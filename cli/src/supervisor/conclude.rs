@@ -5,12 +5,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use mpi_check_core::config::Config;
-use mpi_check_core::diagnose::{self, Verdict};
+use mpi_check_core::diagnose::{self, Finding, Verdict};
 use mpi_check_core::logs::Signatures;
 use mpi_check_core::record::{Ending, Exit, LAUNCHER_STEP, Step, StepKey, Stop, Store};
-use mpi_check_core::{hostlist, launch};
+use mpi_check_core::{history, hostlist, launch};
 use mpi_check_protocol::Mode;
 
+use super::summarize::summarize;
 use super::{OVER_NOTE, admit, locate_crash, own_logs, signatures};
 use crate::render;
 use crate::slurm::Slurm;
@@ -71,9 +72,12 @@ impl Conclusion<'_> {
             own_logs::find(&mut step, signatures);
         }
         step.condense();
-        let mut lines = self.lines(&step, || signatures.as_ref());
+        let (mut lines, cause) = self.judge(&step, || signatures.as_ref());
         if let Err(error) = self.store.finish(key, &step) {
             lines.push(format!("this step is not recorded: {error}"));
+        }
+        if step.uses_mpi() || cause.is_some() {
+            summarize(&step, cause.as_ref(), self.store, self.config);
         }
         Concluded { lines, stopped }
     }
@@ -116,12 +120,18 @@ impl Conclusion<'_> {
         self.slurm.iter().for_each(|slurm| steps.iter().for_each(|name| slurm.cancel_step(&step.key.job, name)));
     }
 
-    fn lines<'s>(&self, step: &Step, signatures: impl FnOnce() -> Option<&'s Signatures>) -> Vec<String> {
+    /// What to say, and why the step failed.
+    fn judge<'s>(
+        &self,
+        step: &Step,
+        signatures: impl FnOnce() -> Option<&'s Signatures>,
+    ) -> (Vec<String>, Option<Finding>) {
         let mut said = self.said.to_vec();
         let problems = launch::judge(&step.launch, &step.placements());
         if step.stopped() == Some(Stop::Refused) {
             // One that the supervisor itself refused has been explained.
-            return if step.nodes.is_empty() { Vec::new() } else { admit(problems, Mode::Strict, &mut said).0 };
+            let lines = if step.nodes.is_empty() { Vec::new() } else { admit(problems, Mode::Strict, &mut said).0 };
+            return (lines, signatures().and_then(|known| diagnose::explain_step(step, false, known).cause));
         }
         // A batch script fails for many reasons, which its launches have told; only an MPI program of its own counts.
         let is_script = step.key.step == "batch"
@@ -134,12 +144,13 @@ impl Conclusion<'_> {
         let lacks_its_mpi = problems.iter().any(|seen| seen.code == launch::code::NO_LIBRARY);
         let is_ours = step.uses_mpi() || lacks_its_mpi || !said.is_empty();
         let Some(signatures) = (is_ours && !is_spotless).then(signatures).flatten() else {
-            return Vec::new();
+            return Default::default();
         };
         let mut verdict = diagnose::explain_step(step, false, signatures);
         verdict.cause.take_if(|_| is_script);
         verdict.also.retain(|finding| verdict.cause.is_some() || !said.contains(&finding.code));
-        brief(step, &verdict)
+        history::recall(self.store, step, signatures, &mut verdict);
+        (brief(step, &verdict), verdict.cause)
     }
 }
 

@@ -8,6 +8,7 @@ mod expiry;
 mod follow;
 mod own_logs;
 mod srun;
+mod summarize;
 mod vigil;
 
 pub use conclude::{Concluded, Conclusion};

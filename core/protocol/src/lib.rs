@@ -7,7 +7,9 @@ mod message;
 mod mode;
 pub mod socket;
 mod surroundings;
+pub mod trust;
 
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use message::{Answer, Event, LaunchRequest, Question, Stream, TaskStart};
@@ -20,6 +22,16 @@ pub const VERSION: u32 = 1;
 
 /// Where the config is unless `config=FILE` or `MPI_CHECK_CONFIG` names another.
 pub const DEFAULT_CONFIG: &str = "/etc/mpi-check/config.toml";
+
+/// The Slurm releases whose interface the plugin knows, as year and month, in order. On any other it stays inert.
+pub const SLURM_RELEASES: [(u32, u32); 8] = [(22, 5), (23, 2), (23, 11), (24, 5), (24, 11), (25, 5), (25, 11), (26, 5)];
+
+/// `PREFIX/bin/mpi-check`, for a plugin anywhere under `PREFIX/lib` or `PREFIX/lib64`.
+pub fn command_of(plugin: &Path) -> Option<PathBuf> {
+    let plugin = plugin.canonicalize().ok()?;
+    let libraries = plugin.ancestors().find(|folder| folder.ends_with("lib") || folder.ends_with("lib64"))?;
+    Some(libraries.with_file_name("bin/mpi-check"))
+}
 
 /// The exit status of a refused launch: `EX_CONFIG` of `sysexits.h`.
 pub const REFUSED: u8 = 78;

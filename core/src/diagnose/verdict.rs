@@ -18,6 +18,8 @@ pub struct Verdict {
     pub fallout: Vec<Finding>,
     /// Noise that looks alarming and is not.
     pub harmless: Vec<Finding>,
+    /// What the user's earlier jobs add: a change since it last worked, a node that keeps failing first.
+    pub history: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

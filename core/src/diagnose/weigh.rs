@@ -49,6 +49,7 @@ pub fn weigh(catalogue: &Catalogue, mut observations: Vec<Observation>, known: O
         also: findings(also),
         fallout: findings(fallout),
         harmless: findings(harmless),
+        history: Vec::new(),
     }
 }
 

@@ -1,5 +1,7 @@
 //! Which Slurm has loaded us.
 
+use mpi_check_protocol::SLURM_RELEASES as KNOWN;
+
 use crate::raw;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,8 +10,7 @@ pub struct Release {
     pub month: u32,
 }
 
-/// By the first byte of the API version, from 38 on.
-const KNOWN: [(u32, u32); 8] = [(22, 5), (23, 2), (23, 11), (24, 5), (24, 11), (25, 5), (25, 11), (26, 5)];
+/// The first byte of the API version of the first known release. Each release adds one.
 const FIRST_KNOWN_API: usize = 38;
 
 fn api() -> usize {

@@ -25,7 +25,7 @@ fn resolve(path: &Path, links: &mut usize) -> io::Result<PathBuf> {
         let next = real.join(component);
         let entry = fs::symlink_metadata(&next)?;
         let shared = entry.mode() & 0o002 != 0 || (entry.mode() & 0o020 != 0 && entry.gid() != 0);
-        let protects_entries = entry.is_dir() && entry.mode() & libc::S_ISVTX != 0;
+        let protects_entries = entry.is_dir() && entry.mode() & rustix::fs::Mode::SVTX.bits() != 0;
         if entry.uid() != 0 || (shared && !protects_entries && !entry.is_symlink()) {
             return Err(io::Error::other(format!("others than root can change {}", next.display())));
         }

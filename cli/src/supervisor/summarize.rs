@@ -1,0 +1,49 @@
+//! Tells the site of a concluded step: a summary for `stats`, and a line for syslog. Neither may trouble the job.
+
+use std::os::unix::net::UnixDatagram;
+
+use mpi_check_core::config::Config;
+use mpi_check_core::diagnose::Finding;
+use mpi_check_core::record::{Step, Store};
+use mpi_check_core::stats::{Summary, is_label};
+
+use crate::user;
+
+const SYSLOG: &str = "/dev/log";
+
+pub fn summarize(step: &Step, cause: Option<&Finding>, store: &Store, config: &Config) {
+    let (summary, uid) = (Summary::of(step, cause), rustix::process::getuid().as_raw());
+    if let Some(cause) = cause.filter(|_| config.syslog) {
+        // syslog(3) would wait for a daemon that is stuck.
+        let send = |socket: UnixDatagram| {
+            socket
+                .set_nonblocking(true)
+                .and_then(|()| socket.send_to(line(step, cause, &summary, uid).as_bytes(), SYSLOG))
+        };
+        let _ = UnixDatagram::unbound().and_then(send);
+    }
+    let _ = user::journal(store, config).append(uid, &summary);
+}
+
+fn line(step: &Step, cause: &Finding, summary: &Summary, uid: u32) -> String {
+    let fields = [
+        ("cluster", Some(step.key.cluster.clone())),
+        ("job", Some(step.key.job_name().to_owned())),
+        ("step", Some(step.step_name().to_owned())),
+        ("uid", Some(uid.to_string())),
+        ("class", Some(cause.class.to_string())),
+        ("code", summary.code.clone()),
+        ("rank", cause.rank.map(|rank| rank.to_string())),
+        ("node", cause.node.clone()),
+        ("partition", summary.partition.clone()),
+        ("mpi", summary.mpi.clone()),
+        ("ranks", Some(summary.ranks.to_string())),
+        ("core_seconds", Some(summary.core_seconds.to_string())),
+    ];
+    let pair = |(name, value): (&str, Option<String>)| {
+        let value = value.filter(|value| !value.is_empty() && is_label(value))?;
+        Some(if value.contains(' ') { format!(" {name}=\"{value}\"") } else { format!(" {name}={value}") })
+    };
+    let pairs: String = fields.into_iter().filter_map(pair).collect();
+    format!("<{}>mpi-check[{}]: event=step-failed{pairs}", libc::LOG_USER | libc::LOG_NOTICE, std::process::id())
+}
