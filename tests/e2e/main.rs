@@ -18,6 +18,6 @@ mod records;
 mod repair;
 mod rollout;
 mod run;
-mod trust;
 mod stats;
+mod trust;
 mod verdicts;

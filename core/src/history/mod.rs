@@ -26,9 +26,9 @@ const REPEATED: usize = 3;
 const CHANGES_TOLD: usize = 3;
 const SCRIPT_ENDINGS: [&str; 4] = [".py", ".jl", ".R", ".sh"];
 
-/// The finished steps that started before `step` on its cluster, the latest first.
+/// The steps that started before `step` on its cluster, the latest first.
 fn earlier<'a>(store: &'a Store, step: &'a Step, reach: usize) -> impl Iterator<Item = Step> + 'a {
-    let entries = store.entries().unwrap_or_default().into_iter().filter(|entry| !entry.live);
+    let entries = store.entries().unwrap_or_default().into_iter();
     let order = |key: &StepKey| (key.restart, key.step.parse::<u32>().ok());
     let may_precede = |key: &StepKey| {
         let follows = key.is_same_job(&step.key) && order(&step.key).1.is_some() && order(key) > order(&step.key);
@@ -47,7 +47,8 @@ fn earlier<'a>(store: &'a Store, step: &'a Step, reach: usize) -> impl Iterator<
     let opened = keys.into_iter().map_while(move |key| {
         let found = (left > 0).then(|| store.load(&key).ok())?;
         let ranks = found.as_ref().and_then(|found| found.launch.tasks).unwrap_or(0);
-        left = left.saturating_sub(1 + (ranks / RANKS_PER_RECORD) as usize);
+        let files = found.as_ref().map_or(0, |found| found.parts.len()).max(1);
+        left = left.saturating_sub(files + (ranks / RANKS_PER_RECORD) as usize);
         Some(found)
     });
     opened.flatten().filter(|found| found.started < step.started)

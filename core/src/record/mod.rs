@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use store::{Entry, Pruned, SUPERVISOR, Store, StoreError};
 
 use crate::Environment;
-use crate::inspect::{MpiStack, Program};
+use crate::inspect::{Kind, MpiStack, Program};
 use crate::launch::rules::Change;
 use crate::launch::{Basis, Launch, Placement};
 use crate::rankset::RankSet;
@@ -205,9 +205,12 @@ impl Step {
         self.ending.as_ref()?.stopped
     }
 
-    /// The setup that best stands for the step: what the nodes saw before what was predicted, and MPI before none.
+    /// The setup that best stands for the step: what the nodes saw before what was predicted, MPI before none,
+    /// and ranks before their daemon.
     pub fn main_setup(&self) -> Option<&Setup> {
-        self.setups.iter().min_by_key(|setup| (setup.program.mpi.is_none(), setup.basis == Basis::Submission))
+        self.setups.iter().min_by_key(|setup| {
+            (setup.program.mpi.is_none(), setup.program.kind == Kind::Daemon, setup.basis == Basis::Submission)
+        })
     }
 
     pub fn mpi(&self) -> Option<&MpiStack> {
