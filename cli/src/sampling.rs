@@ -59,19 +59,27 @@ pub fn sample(step: &Step, store: &Store, slurm: Option<&Slurm>) -> Vec<Snapshot
 }
 
 fn through_srun(step: &Step, slurm: &Slurm) -> Vec<Vec<Snapshot>> {
-    let mut by_job: BTreeMap<String, Targets> = BTreeMap::new();
+    let mut by_component: BTreeMap<Option<u32>, Targets> = BTreeMap::new();
     for (node, group) in step.groups().filter(|(_, group)| group.fate.real_exit().is_none()) {
-        let job = node.component.map_or(step.key.job.clone(), |job| job.to_string());
         let targets = group.ranks.iter().zip(&group.lives).map(|(rank, life)| Target(rank, life.0));
-        by_job.entry(job).or_default().entry(node.name.clone()).or_default().extend(targets);
+        by_component.entry(node.component).or_default().entry(node.name.clone()).or_default().extend(targets);
     }
-    let probe = |(job, targets): (String, Targets)| {
+    let probe = |(component, targets): (Option<u32>, Targets)| {
         // The plugin starts us by our full path, which unlike /proc/self/exe survives an upgrade.
         let own = env::args().next().filter(|path| path.starts_with('/'));
         let own = own.or_else(|| env::current_exe().ok()?.into_os_string().into_string().ok())?;
         let (nodes, count) = (hostlist::compress(targets.keys()), targets.len().to_string());
-        let place =
-            ["--jobid", &job, "--nodelist", &nodes, "--nodes", &count, "--ntasks", &count, "--ntasks-per-node=1"];
+        let place = [
+            "--jobid",
+            &step.key.job,
+            "--nodelist",
+            &nodes,
+            "--nodes",
+            &count,
+            "--ntasks",
+            &count,
+            "--ntasks-per-node=1",
+        ];
         let modest = [
             "--overlap",
             "--mem=0",
@@ -81,16 +89,19 @@ fn through_srun(step: &Step, slurm: &Slurm) -> Vec<Vec<Snapshot>> {
             "--kill-on-bad-exit=0",
             "--wait=0",
         ];
-        let arguments = [&place[..], &modest, &["--chdir=/", "--job-name=mpi-check", &own, "probe"]].concat();
+        let group = component.map(|component| format!("--het-group={component}"));
+        let arguments =
+            [&place[..], group.as_deref().as_slice(), &modest, &["--chdir=/", "--job-name=mpi-check", &own, "probe"]]
+                .concat();
         slurm.run("srun", &arguments, serde_json::to_vec(&targets).ok()?, DEADLINE).map(|(text, _)| text)
     };
-    let outputs: Vec<String> = by_job.into_iter().filter_map(probe).collect();
+    let outputs: Vec<String> = by_component.into_iter().filter_map(probe).collect();
     let mut texts: BTreeMap<(usize, &str), String> = BTreeMap::new();
-    for (job, output) in outputs.iter().enumerate() {
+    for (component, output) in outputs.iter().enumerate() {
         output
             .lines()
             .filter_map(|line| line.split_once(' '))
-            .for_each(|(node, text)| texts.entry((job, node)).or_default().push_str(text));
+            .for_each(|(node, text)| texts.entry((component, node)).or_default().push_str(text));
     }
     texts.values().filter_map(|text| serde_json::from_str(text).ok()).collect()
 }

@@ -250,12 +250,9 @@ impl State {
         match (&self.following.stopper, &self.following.slurm) {
             (Stopper::Launcher(launcher), _) => drop(launcher.signal(Signal::TERM)),
             (Stopper::Step(step), Some(slurm)) => {
-                let components = self.step.iter().flat_map(|step| &step.nodes).filter_map(|node| node.component);
-                let mut jobs: Vec<String> =
-                    components.map(|job| job.to_string()).chain([self.following.header.key.job.clone()]).collect();
-                jobs.sort_unstable();
-                jobs.dedup();
-                jobs.iter().for_each(|job| slurm.cancel_step(job, step));
+                let key = &self.following.header.key;
+                let later = key.aliases.iter().filter(|alias| alias.parse::<u32>().is_ok());
+                later.chain([&key.job]).for_each(|job| slurm.cancel_step(job, step));
             }
             (Stopper::Step(_), None) => {}
         }

@@ -161,8 +161,10 @@ impl Watcher<'_> {
         }
         // A node can hold several components of one step, and several ranks under `run`.
         let mut report = Report::new(step, &node, format!("{node}-{}", start.pid));
-        report.node.component =
-            Some(start.job).filter(|_| ticket.heterogeneous && start.job.to_string() != ticket.key.job);
+        // Components are jobs of their own, numbered on from the leader, unless they share an ordinary allocation.
+        let leader =
+            ticket.key.job.parse().ok().filter(|_| ticket.later_jobs > 0 || variable("SLURM_HET_SIZE").is_some());
+        report.node.component = leader.and_then(|leader| start.job.checked_sub(leader));
         report.node.daemon_step = Some(step_name).filter(|_| ticket.kind == Tasks::Daemons);
         report.wanted =
             mode != Mode::Off && (ticket.recorded || (start.option.is_some() && ticket.kind != Tasks::Daemons));

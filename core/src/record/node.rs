@@ -19,7 +19,7 @@ pub struct Node {
     /// False until the node has seen its last rank end.
     pub complete: bool,
     pub groups: Vec<Group>,
-    /// The ID of its heterogeneous component, where that is not the leading one.
+    /// In a heterogeneous job, which component it belongs to, counted from 0.
     #[serde(skip_serializing_if = "is_default")]
     pub component: Option<u32>,
     /// Slurm's step that runs the launcher's daemon there.

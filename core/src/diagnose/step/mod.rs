@@ -104,7 +104,7 @@ fn printed(scene: Scene, found: Option<&Observation>, outcome: Outcome, has_stal
     let mut observations = scene.into_observations();
     observations.retain(|seen| match (seen.role, found) {
         _ if was_refused => false,
-        (Role::Harmless, _) => true,
+        (Role::Harmless, _) => seen.code != "finished",
         (Role::Cause, Some(found)) => seen.code != found.code && seen.weight >= weight::MESSAGE,
         (Role::Fallout, Some(_)) => seen.code != wording::KILLED_AFTERWARDS,
         (Role::Cause, None) if outcome == Outcome::Ok => may_be_hidden && seen.weight >= weight::SIGNAL,

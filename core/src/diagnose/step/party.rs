@@ -85,7 +85,9 @@ impl<'a> Scene<'a> {
                 .map(move |seen| Observation { order: at, ..seen })
         };
         let slurm = messages.into_iter().take(MOST_READ).flat_map(timed).collect();
-        let mut launcher = signatures.scan_text("the launcher's output", &step.launcher_output);
+        // Read as a log, which joins a reason to the rank that the launcher names for it.
+        let reading = signatures.read("the launcher's output", step.launcher_output.as_bytes());
+        let mut launcher = signatures.conclude(reading.into_iter().collect());
         // The file may be another job's.
         let doubted = |seen: Observation| Observation { confidence: seen.confidence.min(Confidence::Likely), ..seen };
         launcher.extend(step.own_log.iter().flat_map(|(path, text)| signatures.scan_text(path, text)).map(doubted));
