@@ -6,6 +6,7 @@ mod jobs;
 mod preflight;
 mod process;
 mod render;
+mod report;
 mod run;
 mod sampling;
 mod slurm;

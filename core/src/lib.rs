@@ -12,6 +12,7 @@ pub mod launch;
 pub mod logs;
 pub mod rankset;
 pub mod record;
+pub mod redact;
 pub mod stacks;
 pub mod stats;
 pub mod text;

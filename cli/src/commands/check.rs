@@ -11,6 +11,10 @@ use crate::preflight::{Preflight, Request};
 use crate::render;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mpi-check check -- srun -n 64 ./solver   Exits 1 if it cannot work
+  mpi-check check -- mpirun -n 4 ./solver  Is this the right mpirun?")]
 pub struct Arguments {
     /// The line to check, from srun, mpirun or mpiexec on
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "LAUNCH COMMAND")]
@@ -45,7 +49,7 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
     if context.json {
         render::json(&verdict)?;
     } else {
-        render::print(&lines)?;
+        render::prose(&lines)?;
     }
     Ok(if fails { ExitCode::from(FOUND_PROBLEM) } else { ExitCode::SUCCESS })
 }

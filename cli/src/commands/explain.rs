@@ -10,7 +10,8 @@ use anyhow::{Context as _, bail};
 use mpi_check_core::diagnose::{Outcome, Verdict};
 use mpi_check_core::logs::{Reading, Signatures};
 
-use super::{Context, explain_job};
+use super::Context;
+use super::explain_job::{self, Explained};
 use crate::jobs::Jobs;
 use crate::render::{self, progress::Progress};
 
@@ -36,7 +37,7 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
     let signatures = Signatures::load(&context.config)?;
     let word = match arguments.targets.as_slice() {
         [] => {
-            let (subject, verdict) = explain_job::latest_failure(&Jobs::new(context), &signatures)?;
+            let Explained { subject, verdict, .. } = explain_job::latest_failure(&Jobs::new(context), &signatures)?;
             answer(&subject, &verdict, context)?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -44,7 +45,7 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
         _ => None,
     };
     if let Some(job) = word.and_then(|word| word.parse().ok())
-        && let Some((subject, verdict)) = explain_job::explain(&job, &Jobs::new(context), &signatures)?
+        && let Some(Explained { subject, verdict, .. }) = explain_job::explain(&job, &Jobs::new(context), &signatures)?
     {
         answer(&subject, &verdict, context)?;
         return Ok(ExitCode::SUCCESS);

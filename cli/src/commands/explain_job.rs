@@ -13,22 +13,29 @@ use crate::jobs::Jobs;
 use crate::sampling;
 use crate::supervisor::locate_crash;
 
-/// What is explained, such as "job 4711.0", and the verdict.
-pub type Explained = (String, Verdict);
+pub struct Explained {
+    /// Such as "job 4711.0".
+    pub subject: String,
+    pub verdict: Verdict,
+    /// The recorded step that matters most.
+    pub step: Option<Step>,
+}
 
 /// `None` if neither the store nor Slurm knows the job.
 pub fn explain(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Option<Explained>> {
     let recorded = from_records(&jobs.keys(spec)?, jobs, signatures)?;
-    if recorded.as_ref().is_some_and(|(_, verdict)| {
+    if recorded.as_ref().is_some_and(|Explained { verdict, .. }| {
         verdict.cause.is_some() || verdict.outcome == Outcome::Running || spec.step.is_some()
     }) {
         return Ok(recorded);
     }
     // A job can fail outside all of its recorded steps.
     match (from_output(spec, jobs, signatures, recorded.is_some()), recorded) {
-        (Ok(Some(explained)), _) => Ok(Some(explained)),
+        (Ok(Some(explained)), recorded) => {
+            Ok(Some(Explained { step: recorded.and_then(|recorded| recorded.step), ..explained }))
+        }
         (Err(error), None) => Err(error),
-        (_, recorded) => Ok(recorded.map(|(_, verdict)| (format!("job {spec}"), verdict))),
+        (_, recorded) => Ok(recorded.map(|recorded| Explained { subject: format!("job {spec}"), ..recorded })),
     }
 }
 
@@ -87,7 +94,7 @@ fn from_records(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> anyho
             cause.details.push(format!("{first}{more} failed too: mpi-check explain {first}"));
         }
         verdict.complete &= is_complete || verdict.cause.is_some();
-        (format!("job {name}"), verdict)
+        Explained { subject: format!("job {name}"), verdict, step: Some(step) }
     }))
 }
 
@@ -132,5 +139,5 @@ fn from_output(
     if state == "COMPLETED" && verdict.cause.is_none() {
         verdict.outcome = Outcome::Ok;
     }
-    Ok(Some((format!("job {spec}"), verdict)))
+    Ok(Some(Explained { subject: format!("job {spec}"), verdict, step: None }))
 }

@@ -14,6 +14,11 @@ use crate::preflight::Request;
 use crate::render;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mpi-check inspect ./solver      A program
+  mpi-check inspect lmp           One on the PATH
+  mpi-check inspect libmpi.so.40  A library in this folder")]
 pub struct Arguments {
     /// A program or a shared library, by its path or by its name on PATH
     program: String,
@@ -57,7 +62,7 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
             problems: problems.iter().map(|seen| seen.summary.as_str()).collect(),
         })?;
     } else {
-        render::print(&[render::program::lines(&program), render::problem::lines(&problems, false)].concat())?;
+        render::prose(&[render::program::lines(&program), render::problem::lines(&problems, false)].concat())?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -17,6 +17,10 @@ const MOST_STEPS_READ: usize = 50;
 
 /// List my recent jobs, one line each
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mpi-check list         My last 20 jobs
+  mpi-check list -n 100  More of them")]
 pub struct Arguments {
     /// How many jobs to list
     #[arg(short = 'n', long, default_value_t = 20, value_name = "COUNT")]

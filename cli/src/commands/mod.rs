@@ -9,6 +9,7 @@ mod inspect;
 mod internal;
 mod list;
 mod prune;
+mod report;
 mod run;
 mod show;
 mod stacks;
@@ -28,7 +29,15 @@ pub const COULD_NOT_ANSWER: u8 = 2;
 
 /// Checks MPI launches and explains why MPI jobs fail.
 #[derive(Parser)]
-#[command(name = "mpi-check", version)]
+#[command(
+    name = "mpi-check",
+    version,
+    after_help = "\
+Examples:
+  mpi-check explain                       Why did my last job fail?
+  mpi-check check -- srun -n 64 ./solver  Will this launch work?
+  mpi-check help COMMAND                  More, with examples"
+)]
 pub struct Cli {
     /// Answer in JSON
     #[arg(long, global = true)]
@@ -39,6 +48,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Explain(explain::Arguments),
     /// Which MPI a program uses, and how to launch it here
     Inspect(inspect::Arguments),
     /// Would this srun or mpirun line work? Runs nothing
@@ -49,11 +59,11 @@ enum Command {
     Prune(prune::Arguments),
     Stacks(stacks::Arguments),
     Diff(diff::Arguments),
+    Report(report::Arguments),
     Stats(stats::Arguments),
     Doctor(doctor::Arguments),
     #[command(flatten)]
     Internal(internal::Command),
-    Explain(explain::Arguments),
 }
 
 /// What every command is given besides its own arguments.
@@ -82,6 +92,7 @@ impl Cli {
             Command::Prune(arguments) => prune::run(&arguments, &context),
             Command::Stacks(arguments) => stacks::run(&arguments, &context),
             Command::Diff(arguments) => diff::run(&arguments, &context),
+            Command::Report(arguments) => report::run(&arguments, &context),
             Command::Stats(arguments) => stats::run(&arguments, &context),
             Command::Internal(_) | Command::Doctor(_) => unreachable!("they have run above"),
             Command::Check(arguments) => check::run(arguments, &context),

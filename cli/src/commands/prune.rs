@@ -4,14 +4,19 @@ use std::process::ExitCode;
 
 use mpi_check_core::record::Pruned;
 use mpi_check_core::text::{count, size};
+use mpi_check_protocol::{SECOND, now};
 use serde::Serialize;
 
 use super::Context;
 use crate::jobs::Jobs;
-use crate::render;
+use crate::{render, user};
 
 /// Remove my records that are past the site's limits on age, size and number
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mpi-check prune --dry-run  What would go
+  mpi-check prune            Remove it now")]
 pub struct Arguments {
     /// Tell what would be removed, and change nothing
     #[arg(long)]
@@ -29,6 +34,12 @@ struct Answer {
 pub fn run(&Arguments { dry_run }: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
     let jobs = Jobs::new(context);
     let pruned = jobs.store.prune(&context.config, dry_run, |step| !jobs.is_running(step))?;
+    if !dry_run {
+        // Root also clears away the summaries of users who run no more jobs.
+        let only = Some(rustix::process::getuid()).filter(|uid| !uid.is_root()).map(|uid| uid.as_raw());
+        // A store that cannot be listed has no summaries for us to remove.
+        let _ = user::journal(&jobs.store, &context.config).expire(only, now() / SECOND);
+    }
     let store = jobs.store.folder().display().to_string();
     if context.json {
         render::json(&Answer { store, dry_run, pruned })?;
@@ -41,6 +52,6 @@ pub fn run(&Arguments { dry_run }: &Arguments, context: &Context) -> anyhow::Res
     if pruned.merged > 0 {
         lines.push(format!("{merge} the files of {} whose srun was killed.", count(pruned.merged, "step")));
     }
-    render::print(&lines)?;
+    render::prose(&lines)?;
     Ok(ExitCode::SUCCESS)
 }

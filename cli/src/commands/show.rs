@@ -14,6 +14,10 @@ use crate::render::{self, step};
 
 /// Show what was recorded: the MPI, the injected environment, every rank's exit and last output
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mpi-check show 4711           Every recorded step of a job
+  mpi-check show 4711.0 --json  One step, with every rank")]
 pub struct Arguments {
     /// As Slurm spells it: 123, 123.0, 123.batch, 123_4, 123+1
     job: JobSpec,

@@ -13,6 +13,10 @@ use crate::{render, sampling};
 
 /// Show where the ranks of a running job are, grouped by call path with the odd ones first
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mpi-check stacks 4711    Is it stuck, and where?
+  mpi-check stacks 4711.2  One of its steps")]
 pub struct Arguments {
     /// As Slurm spells it. Of a job that has ended, the stacks that were saved are shown
     job: JobSpec,

@@ -16,6 +16,7 @@ pub mod verdict;
 use std::io::{self, Write};
 
 use mpi_check_core::text::printable;
+use page::{PLAIN, Page};
 use serde::Serialize;
 
 /// The version of the JSON that the commands print.
@@ -39,6 +40,16 @@ pub fn json(answer: &impl Serialize) -> io::Result<()> {
 pub fn print(lines: &[String]) -> io::Result<()> {
     let mut out = io::stdout().lock();
     lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
+}
+
+/// Prints sentences, folded to the terminal's width. An indented line is a command or a row, and stays whole.
+pub fn prose(lines: &[String]) -> io::Result<()> {
+    let mut page = Page::for_stdout();
+    for line in lines {
+        let draw = if line.starts_with(' ') { Page::verbatim } else { Page::line };
+        draw(&mut page, "", PLAIN, line);
+    }
+    page.print()
 }
 
 /// Our lines as they appear among a job's own.

@@ -21,7 +21,23 @@ const LINES_SHOWN: usize = 20;
 pub fn lines(step: &Step, is_running: bool) -> Vec<String> {
     let restart = if step.key.restart > 0 { format!(", restart {}", step.key.restart) } else { String::new() };
     let mut lines = vec![format!("job {}{restart}: {}", step.name(), command(step))];
-    let mut fact = |label: &str, text: String| lines.push(format!("  {label:<9}{text}"));
+    lines.extend(facts(step, is_running).iter().map(|(label, text)| format!("  {label:<9}{text}")));
+    let is_small = step.groups().map(|(_, group)| group.ranks.len()).sum::<u64>() <= MOST_ROWS;
+    let ranks = if step.nodes.is_empty() {
+        Vec::new()
+    } else if is_small {
+        each_rank(step)
+    } else {
+        by_fate(step)
+    };
+    lines.extend(ranks.into_iter().chain(outputs(step)).map(|line| format!("  {line}")));
+    lines
+}
+
+/// How the step was started and what became of its launcher, as labels and texts.
+pub fn facts(step: &Step, is_running: bool) -> Vec<(&'static str, String)> {
+    let mut facts = Vec::new();
+    let mut fact = |label, text: String| facts.push((label, text));
     let length = step.ending.as_ref().map(|ending| format!(", for {}", since(step, ending.at)));
     fact(
         "Started",
@@ -61,17 +77,8 @@ pub fn lines(step: &Step, is_running: bool) -> Vec<String> {
             fact("Note", format!("the record is incomplete: {} did not report in full", hostlist::phrase(&silent)))
         }
     }
-    lines.dedup();
-    let is_small = step.groups().map(|(_, group)| group.ranks.len()).sum::<u64>() <= MOST_ROWS;
-    let ranks = if step.nodes.is_empty() {
-        Vec::new()
-    } else if is_small {
-        each_rank(step)
-    } else {
-        by_fate(step)
-    };
-    lines.extend(ranks.into_iter().chain(outputs(step)).map(|line| format!("  {line}")));
-    lines
+    facts.dedup();
+    facts
 }
 
 pub fn command(step: &Step) -> String {

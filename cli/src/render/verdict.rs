@@ -8,6 +8,8 @@ use mpi_check_core::text::{count, shell_line};
 
 use super::page::{BAD, FAINT, GOOD, PLAIN, Page, STRONG};
 
+pub const INCOMPLETE: &str = "some of the evidence is missing, so this may not be the whole story";
+
 /// The room for the cause's quotations, in lines.
 const QUOTED_LINES: usize = 10;
 /// The most findings that each list shows.
@@ -47,7 +49,7 @@ pub fn print(subject: &str, verdict: &Verdict) -> io::Result<()> {
     page.list("Fallout:", FAINT, &verdict.fallout);
     page.list("Harmless:", FAINT, &verdict.harmless);
     if !verdict.complete {
-        page.line("Note:", PLAIN, "some of the evidence is missing, so this may not be the whole story");
+        page.line("Note:", PLAIN, INCOMPLETE);
     }
     match &verdict.cause {
         Some(cause) => page.line("More:", FAINT, &format!("mpi-check explain {}", cause.code)),
@@ -69,6 +71,15 @@ pub fn headline(subject: &str, verdict: &Verdict) -> String {
         (None, Outcome::Running) => format!("{subject} is running, and nothing shows a failure"),
         (None, _) => format!("{subject} shows no failure"),
     }
+}
+
+pub fn whose(cause: &Finding) -> Option<String> {
+    let hedge = match cause.confidence {
+        Confidence::Certain => "is",
+        Confidence::Likely => "is most likely",
+        Confidence::Possible => "may be",
+    };
+    Some(format!("the problem {hedge} in {}", cause.owner.place()?))
 }
 
 pub fn folded(finding: &Finding) -> String {
@@ -103,13 +114,8 @@ impl Page {
     }
 
     fn remedy(&mut self, cause: &Finding) {
-        let hedge = match cause.confidence {
-            Confidence::Certain => "is",
-            Confidence::Likely => "is most likely",
-            Confidence::Possible => "may be",
-        };
-        if let Some(place) = cause.owner.place() {
-            self.line("Whose:", PLAIN, &format!("the problem {hedge} in {place}"));
+        if let Some(whose) = whose(cause) {
+            self.line("Whose:", PLAIN, &whose);
         }
         if !cause.fix.text.is_empty() {
             self.line("Fix:", PLAIN, &cause.fix.text);

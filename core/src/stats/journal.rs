@@ -73,14 +73,16 @@ impl Journal {
         Ok(())
     }
 
-    /// Removes the weeks that are older than `keep`, of one user or of all, and tells how many files that were.
-    pub fn expire(&self, uid: Option<u32>, now: u64) -> io::Result<usize> {
+    /// Removes the weeks that are older than `keep`, of one user or of all.
+    pub fn expire(&self, uid: Option<u32>, now: u64) -> io::Result<()> {
         let oldest = self.oldest_week(now, None);
         let old = self
             .files()?
             .into_iter()
             .filter(|((week, owner), _)| *week < oldest && uid.is_none_or(|uid| uid == *owner));
-        Ok(old.flat_map(|(_, paths)| paths).filter(|path| fs::remove_file(path).is_ok()).count())
+        // What someone else has planted is not ours to remove.
+        old.flat_map(|(_, paths)| paths).for_each(|path| drop(fs::remove_file(path)));
+        Ok(())
     }
 
     fn oldest_week(&self, now: u64, weeks: Option<u32>) -> String {

@@ -84,11 +84,9 @@ impl Tally {
             });
             row.users.insert(uid);
             if let Some((first, list)) = first_node.zip(nodes).filter(|_| names < MOST_NODE_NAMES) {
-                // Expanding multiplies a list's length, and one that is refused has cost as much as the longest.
-                let is_modest = list.split([',', '[', ']']).all(|part| part.len() <= super::LONGEST_LABEL)
-                    && list.matches('[').count() <= list.matches(',').count() + 3;
-                let nodes = is_modest.then(|| hostlist::expand(&list)).flatten();
-                names += nodes.as_ref().map_or(MOST_NODE_NAMES / 4, Vec::len);
+                let nodes = hostlist::expand(&list);
+                // A list that is refused may have cost as much as the longest.
+                names += nodes.as_ref().map_or(MOST_NODE_NAMES / 2, Vec::len);
                 nodes
                     .filter(|nodes| nodes.contains(&first))
                     .into_iter()

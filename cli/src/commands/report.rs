@@ -1,0 +1,92 @@
+//! `mpi-check report`: one file to hand to support.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, ensure};
+use mpi_check_core::logs::Signatures;
+use mpi_check_core::record::{JobSpec, Step};
+use mpi_check_core::redact::Redactor;
+
+use super::{Context, explain_job};
+use crate::jobs::Jobs;
+use crate::report::{self, html, markdown};
+use crate::{process, render, user};
+
+/// Write one file about a job, to hand to support
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  mpi-check report 4711                  Writes mpi-check-4711.html here
+  mpi-check report 4711 --redact         Without the names of users, hosts and folders
+  mpi-check report 4711 --markdown -o -  To paste into a ticket")]
+pub struct Arguments {
+    /// As Slurm spells it. Of several steps, the one that `explain` tells of is taken
+    job: JobSpec,
+    /// Write Markdown instead of HTML
+    #[arg(long)]
+    markdown: bool,
+    /// Replace the names of users, hosts and folders
+    #[arg(long)]
+    redact: bool,
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
+    let (jobs, signatures, spec) = (Jobs::new(context), Signatures::load(&context.config)?, &arguments.job);
+    let explained = explain_job::explain(spec, &jobs, &signatures)?;
+    let explained = explained
+        .with_context(|| format!("there is no record of job {spec}; `mpi-check list` shows the jobs that have one"))?;
+    let step = explained.step.as_ref();
+    let mut report =
+        report::compose(&explained.subject, &explained.verdict, step, step.is_some_and(|step| jobs.is_running(step)));
+    if arguments.redact {
+        let mut redactor =
+            redactor(step.with_context(|| format!("job {spec} has no record that tells which names to replace"))?)?;
+        report.rewrite(|text| redactor.redact(text));
+    }
+    let (format, extension, page) = match arguments.markdown {
+        true => ("markdown", "md", markdown::page(&report)),
+        false => ("html", "html", html::page(&report)),
+    };
+    let file = arguments.output.clone().unwrap_or_else(|| format!("mpi-check-{spec}.{extension}").into());
+    if file.as_os_str() == "-" {
+        ensure!(!context.json, "standard output cannot take both the report and --json");
+        io::stdout().write_all(page.as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    // It holds what the record does, which is the user's alone. A name that we chose must not lead elsewhere.
+    let flags = if arguments.output.is_some() { 0 } else { libc::O_NOFOLLOW };
+    let opened = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).custom_flags(flags).open(&file);
+    opened
+        .and_then(|mut out| out.write_all(page.as_bytes()))
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    if context.json {
+        let path = std::path::absolute(&file)?;
+        render::json(
+            &serde_json::json!({ "file": path.to_string_lossy(), "format": format, "redacted": arguments.redact }),
+        )?;
+    } else {
+        let hint = if arguments.redact { "" } else { "; --redact replaces the names of users, hosts and folders" };
+        render::prose(&[format!(
+            "Wrote {}. It quotes the job's output, so read it before you send it{hint}.",
+            file.display()
+        )])?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn redactor(step: &Step) -> anyhow::Result<Redactor> {
+    let (mut names, mut home) = (Vec::from_iter(std::env::var("USER")), String::new());
+    if let Some(account) = user::account() {
+        names.extend(account.gecos.to_string_lossy().split(',').next().map(String::from));
+        names.push(account.name);
+        home = account.dir.to_string_lossy().into_owned();
+    }
+    Ok(Redactor::new(step, &names, &process::host_name(), &home)?)
+}

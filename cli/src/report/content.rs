@@ -1,0 +1,121 @@
+//! What a report says.
+
+use std::collections::BTreeMap;
+
+use mpi_check_core::diagnose::{Finding, Verdict};
+use mpi_check_core::record::Step;
+use mpi_check_core::text::{count, shell_line};
+
+use super::{Block, Report, Section, fates};
+use crate::render::{self, verdict};
+
+/// The most different outputs and crashes that are quoted, and how many of them start unfolded.
+const QUOTED: usize = 24;
+const UNFOLDED: usize = 3;
+
+/// Without a step, the verdict is one on the job's output.
+pub fn compose(subject: &str, verdict: &Verdict, step: Option<&Step>, is_running: bool) -> Report {
+    let mut sections = vec![("Verdict", findings(verdict))];
+    if let Some(step) = step {
+        let fates = fates::Fates::of(step, verdict, is_running);
+        sections.extend([
+            ("Ranks and nodes", fates.map()),
+            ("Timeline", fates.timeline()),
+            ("Stacks", stacks(step)),
+            ("Last output", outputs(step)),
+            ("Launch and software", software(step, is_running)),
+        ]);
+    }
+    sections.retain(|(_, blocks)| !blocks.is_empty());
+    Report {
+        title: format!("mpi-check report on {subject}"),
+        headline: verdict::headline(subject, verdict),
+        outcome: verdict.outcome,
+        sections: sections.into_iter().map(|(heading, blocks)| Section { heading, blocks }).collect(),
+    }
+}
+
+fn quote(caption: impl Into<String>, text: impl Into<String>, is_folded: bool) -> Block {
+    Block::Quote { caption: caption.into(), text: text.into(), is_folded }
+}
+
+fn findings(verdict: &Verdict) -> Vec<Block> {
+    let (mut facts, mut quotes) = (Vec::new(), Vec::new());
+    if let Some(cause) = &verdict.cause {
+        facts.push(("Cause", format!("{} (class {})", cause.code, cause.class)));
+        facts.extend(cause.details.iter().map(|detail| ("Details", detail.clone())));
+        facts.extend(verdict::whose(cause).map(|whose| ("Whose", whose)));
+        facts.extend(Some(("Fix", cause.fix.text.clone())).filter(|(_, text)| !text.is_empty()));
+        facts.extend(verdict::site_advice(cause).map(|advice| ("At this site", advice)));
+        quotes.extend(cause.fix.command.as_deref().map(|command| quote("What to type", shell_line(command), false)));
+        quotes.extend(cause.evidence.iter().map(|seen| quote(format!("Evidence: {}", seen.source), &seen.text, false)));
+    }
+    facts.extend(verdict.history.iter().map(|line| ("History", line.clone())));
+    let lists: [(_, &[Finding]); 3] =
+        [("Also", &verdict.also), ("Fallout", &verdict.fallout), ("Harmless", &verdict.harmless)];
+    facts.extend(lists.iter().flat_map(|(label, list)| list.iter().map(|finding| (*label, verdict::folded(finding)))));
+    facts.extend((!verdict.complete).then(|| ("Note", verdict::INCOMPLETE.to_owned())));
+    (!facts.is_empty()).then_some(Block::Facts(facts)).into_iter().chain(quotes).collect()
+}
+
+fn stacks(step: &Step) -> Vec<Block> {
+    let crashes = step.crashes.iter().filter(|crash| !crash.frames.is_empty()).take(QUOTED).enumerate();
+    let crashes = crashes.map(|(index, crash)| {
+        let frames: Vec<String> = crash.frames.iter().map(ToString::to_string).collect();
+        quote(
+            format!("Where rank {} crashed, the innermost call first", crash.rank),
+            frames.join("\n"),
+            index >= UNFOLDED,
+        )
+    });
+    let sample = step.stacks.last().map(|sample| {
+        quote(
+            format!("Where the ranks were at {}", render::time::local(sample.taken)),
+            render::stacks::lines(sample).join("\n"),
+            false,
+        )
+    });
+    crashes.chain(sample).collect()
+}
+
+fn outputs(step: &Step) -> Vec<Block> {
+    let all = render::step::grouped_outputs(step);
+    let quoted = all.iter().take(QUOTED).enumerate();
+    let mut blocks: Vec<Block> = quoted
+        .map(|(index, (ranks, stream, text))| {
+            quote(format!("{stream} of {}", ranks.phrase()), *text, index >= UNFOLDED)
+        })
+        .collect();
+    if all.len() > QUOTED {
+        let more = count((all.len() - QUOTED) as u64, "more different output");
+        blocks.push(Block::Text(format!("Left out: {more}, of ranks that ended later.")));
+    }
+    if !step.launcher_output.is_empty() {
+        blocks.push(quote("Output of the launcher", &step.launcher_output, !all.is_empty()));
+    }
+    blocks
+}
+
+fn software(step: &Step, is_running: bool) -> Vec<Block> {
+    let mut facts = vec![("Command", render::step::command(step))];
+    let Some(setup) = step.main_setup() else { return vec![Block::Facts(facts)] };
+    facts.extend(setup.program.path.clone().map(|path| ("Program", path)));
+    facts.push(("Directory", setup.directory.clone()));
+    facts.extend(step.job.partition.clone().map(|partition| ("Partition", partition)));
+    facts.extend(render::step::facts(step, is_running).into_iter().take(QUOTED * 2));
+    let pairs = |pairs: BTreeMap<&String, String>| {
+        pairs.iter().map(|(name, value)| format!("{name}={value}\n")).collect::<String>()
+    };
+    let libraries: String = setup.program.libraries.iter().map(|library| format!("{}\n", library.path)).collect();
+    let lists = [
+        (
+            "Environment, as far as it bears on MPI",
+            pairs(setup.environment.iter().map(|(name, value)| (name, value.clone())).collect()),
+        ),
+        ("Limits", pairs(setup.limits.iter().map(|(name, value)| (name, value.to_string())).collect())),
+        ("Libraries", libraries),
+    ];
+    let lists =
+        lists.into_iter().filter(|(_, text)| !text.is_empty()).map(|(caption, text)| quote(caption, text, true));
+    [Block::Facts(facts)].into_iter().chain(lists).collect()
+}

@@ -1,0 +1,88 @@
+//! A report for support staff. It is plain data first, so that redaction and escaping each happen in one place.
+
+mod content;
+mod fates;
+pub mod html;
+pub mod markdown;
+
+pub use content::compose;
+use mpi_check_core::diagnose::Outcome;
+
+pub struct Report {
+    pub title: String,
+    pub headline: String,
+    pub outcome: Outcome,
+    pub sections: Vec<Section>,
+}
+
+pub struct Section {
+    pub heading: &'static str,
+    pub blocks: Vec<Block>,
+}
+
+pub enum Block {
+    Text(String),
+    /// A label, and what it says.
+    Facts(Vec<(&'static str, String)>),
+    /// Each row stands for a fate, and shows its colour.
+    Table {
+        headings: &'static [&'static str],
+        rows: Vec<(Tone, Vec<String>)>,
+    },
+    /// Output, a stack or a command. A long one that few will want starts folded.
+    Quote {
+        caption: String,
+        text: String,
+        is_folded: bool,
+    },
+    /// Rows of coloured squares, each row with a label and each square with its own description.
+    Map {
+        caption: String,
+        rows: Vec<(String, Vec<(Tone, String)>)>,
+    },
+    Timeline {
+        from: String,
+        to: String,
+        lanes: Vec<Lane>,
+    },
+}
+
+/// How many ranks of one fate ended in each slice of time.
+pub struct Lane {
+    pub tone: Tone,
+    pub label: String,
+    pub slices: Vec<u32>,
+}
+
+/// The kinds of fate, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tone {
+    Cause,
+    Failed,
+    Unknown,
+    Killed,
+    Running,
+    Ok,
+}
+
+impl Report {
+    /// Passes every text that is not our own through `change`.
+    pub fn rewrite(&mut self, mut change: impl FnMut(&str) -> String) {
+        let mut texts = vec![&mut self.title, &mut self.headline];
+        for block in self.sections.iter_mut().flat_map(|section| &mut section.blocks) {
+            match block {
+                Block::Text(text) => texts.push(text),
+                Block::Facts(facts) => texts.extend(facts.iter_mut().map(|(_, text)| text)),
+                Block::Table { rows, .. } => texts.extend(rows.iter_mut().flat_map(|(_, cells)| cells)),
+                Block::Quote { caption, text, .. } => texts.extend([caption, text]),
+                Block::Map { rows, .. } => {
+                    for (label, squares) in rows {
+                        texts.extend(squares.iter_mut().map(|(_, text)| text).chain([label]));
+                    }
+                }
+                Block::Timeline { .. } => {}
+            }
+        }
+        texts.into_iter().for_each(|text| *text = change(text));
+    }
+}
