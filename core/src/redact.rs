@@ -13,7 +13,7 @@ use crate::inspect::file_name;
 use crate::record::Step;
 
 /// What is in these is the distribution's or the kernel's, and the same everywhere.
-const PUBLIC_FOLDERS: [&str; 11] = [
+const PUBLIC_FOLDERS: [&str; 12] = [
     "/usr/lib",
     "/usr/lib64",
     "/usr/bin",
@@ -22,6 +22,7 @@ const PUBLIC_FOLDERS: [&str; 11] = [
     "/lib",
     "/lib64",
     "/bin",
+    "/sbin",
     "/dev",
     "/proc",
     "/sys",
@@ -43,6 +44,8 @@ static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
         r"[A-Za-z0-9_-]+\[[0-9,-]+\]|(?-u:\b)[0-9]{1,3}(\.[0-9]{1,3}){3}(?-u:\b)|[A-Za-z0-9._-]+@[A-Za-z0-9-]+(\.[A-Za-z][A-Za-z0-9-]*)+",
     )
 });
+/// The last letter of a colour code would seem to be part of the name after it.
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;]*[A-Za-z]"));
 static DOMAIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(\.[A-Za-z][A-Za-z0-9-]*)+"));
 
 pub struct Redactor {
@@ -110,7 +113,8 @@ impl Redactor {
 
     pub fn redact(&mut self, text: &str) -> String {
         let bind = |text: &str| text.replace(' ', &BOUND_SPACE.to_string());
-        let mut text = QUOTED_PATH.replace_all(text, |found: &regex::Captures| bind(&found[0])).into_owned();
+        let text = COLOUR.replace_all(text, "");
+        let mut text = QUOTED_PATH.replace_all(&text, |found: &regex::Captures| bind(&found[0])).into_owned();
         for folder in self.known_folders.iter().filter(|folder| folder.contains(' ')) {
             text = text.replace(folder, &bind(folder));
         }
@@ -145,7 +149,7 @@ impl Redactor {
         }
         let hidden = if is_file { folder } else { path };
         let next = self.folders.len() + 1;
-        let number = self.folders.entry(hidden.to_owned()).or_insert(next);
+        let number = self.folders.entry(hidden.trim_end_matches("/.").to_owned()).or_insert(next);
         let root = if path.starts_with('/') { "/" } else { "" };
         format!("{}{root}dir{number}{}", &word[..start], &word[start + hidden.len()..])
     }
@@ -165,12 +169,10 @@ impl Redactor {
         for found in self.finder.find_iter(text) {
             let (word, stand_in) = &self.words[found.pattern()];
             let (before, after) = (&text[..found.start()], &text[found.end()..]);
-            let is_option = before.ends_with(" -") || before == "-";
-            if found.start() < done
-                || is_option
-                || before.ends_with(char::is_alphanumeric)
-                || after.starts_with(char::is_alphanumeric)
-            {
+            // `-n2` is an option, and `-wn2` names a node.
+            let continues = before.ends_with(" -")
+                || (before.ends_with(char::is_alphanumeric) && !before.ends_with(" -w") && !before.ends_with(" -x"));
+            if found.start() < done || continues || after.starts_with(char::is_alphanumeric) {
                 continue;
             }
             redacted += &text[done..found.start()];
@@ -208,6 +210,7 @@ mod tests {
             ("ann cannot open /home/ann/wing/mesh.dat.", "USER cannot open /dir1/mesh.dat."),
             ("srun -n2 ./a.out on gpu-[08-09],n2 argv[1]", "srun -n2 ./a.out on host[2-3],host1 argv[1]"),
             ("[gpu-10.hpc.example:77] 10.1.2.3:80 ann@uni.example", "[host4:77] address1:80 address2"),
+            ("\x1b[1mann\x1b[0m ran srun -wn2", "USER ran srun -whost1"),
             ("PATH=/sw/acme/bin:/usr/bin:/sw/acme/bin", "PATH=/dir1:/usr/bin:/dir1"),
             ("in /scratch/wing v2/Run7 (Run7), -L/sw/acme", "in /dir1 (DIR), -L/dir2"),
             ("'/data/top secret/x.h5' cases/jet/in.txt", "'/dir1/x.h5' dir2/in.txt"),

@@ -33,7 +33,7 @@ fn a_report_tells_all_and_can_keep_names_to_itself() {
         .prints("main (chatty.c:11)")
         .prints("Open MPI 4")
         .prints("alice@n2");
-    page.prints("&lt;script&gt;").omits("<script").omits("<img").omits("\x1b").omits("http");
+    page.prints("&lt;script&gt;").omits("<script").omits("<img").omits("\x1b").omits("://");
     let markdown = cluster.run(format!("mpi-check report {job} --markdown && cat mpi-check-{job}.md"));
     markdown.prints("| the cause: SIGSEGV | 1 | rank 3 | n2 |").prints("````\nalice@n2").omits("<img");
 

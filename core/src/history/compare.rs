@@ -115,8 +115,12 @@ fn starter(step: &Step) -> Option<String> {
 
 /// "3 (x2), 1".
 fn ranks_per_node(step: &Step) -> Option<String> {
-    let counts: Vec<u64> =
-        step.nodes.iter().map(|node| node.groups.iter().map(|group| group.ranks.len()).sum()).collect();
+    let counts: Vec<u64> = step
+        .nodes
+        .iter()
+        .map(|node| node.groups.iter().map(|group| group.ranks.len()).sum())
+        .filter(|&ranks| ranks > 0)
+        .collect();
     let run = |run: &[u64]| if run.len() == 1 { run[0].to_string() } else { format!("{} (x{})", run[0], run.len()) };
     step.nodes_have_finished().then(|| counts.chunk_by(u64::eq).map(run).collect::<Vec<_>>().join(", "))
 }

@@ -23,6 +23,8 @@ const RANKS_PER_RECORD: u32 = 4096;
 const SHARE_OF_A_JOB: usize = 6;
 /// In how many jobs a node must have been first.
 const REPEATED: usize = 3;
+/// And how likely that may be by chance: a node with most of the ranks is mostly first.
+const MOST_CHANCE: f64 = 0.13;
 const CHANGES_TOLD: usize = 3;
 const SCRIPT_ENDINGS: [&str; 4] = [".py", ".jl", ".R", ".sh"];
 
@@ -102,7 +104,13 @@ pub fn recall(store: &Store, step: &Step, signatures: &Signatures, verdict: &mut
             let found = explain_step(&old, false, signatures).cause;
             failures.extend(found.and_then(|found| {
                 let (job, node) = (old.key.job_name().to_owned(), first_node(&old, &found)?.to_owned());
-                Some(Failure { job, node, rank: found.rank, is_alike: is_same && found.code == cause.code })
+                Some(Failure {
+                    share: share(&old, &node),
+                    job,
+                    node,
+                    rank: found.rank,
+                    is_alike: is_same && found.code == cause.code,
+                })
             }));
         }
         if success.is_some() && node.is_none() {
@@ -110,7 +118,7 @@ pub fn recall(store: &Store, step: &Step, signatures: &Signatures, verdict: &mut
         }
     }
     let changes = success.and_then(|success| changes_since(&success, step));
-    let repeats = node.and_then(|node| repeats(node, step.key.job_name(), cause, &failures));
+    let repeats = node.and_then(|node| repeats(node, step, cause, &failures));
     verdict.history = changes.into_iter().chain(repeats).collect();
 }
 
@@ -130,23 +138,33 @@ fn changes_since(success: &Step, step: &Step) -> Option<String> {
 struct Failure {
     job: String,
     node: String,
+    share: f64,
     rank: Option<u32>,
     /// The same program, with the same code.
     is_alike: bool,
 }
 
-fn repeats(node: &str, job: &str, cause: &Finding, failures: &[Failure]) -> Option<String> {
+/// The part of a step's ranks that a node has.
+fn share(step: &Step, node: &str) -> f64 {
+    let ranks: u64 = step.groups().filter(|(own, _)| own.name == node).map(|(_, group)| group.ranks.len()).sum();
+    let by_ranks = step.launch.tasks.filter(|_| ranks > 0).map(|tasks| ranks as f64 / f64::from(tasks));
+    by_ranks.unwrap_or(1.0 / f64::from(step.launch.nodes.unwrap_or(2)))
+}
+
+fn repeats(node: &str, step: &Step, cause: &Finding, failures: &[Failure]) -> Option<String> {
+    let job = step.key.job_name();
     let (here, elsewhere): (Vec<_>, Vec<_>) = failures.iter().partition(|failure| failure.node == node);
     let jobs: BTreeSet<&str> = here.iter().map(|failure| failure.job.as_str()).filter(|&other| other != job).collect();
     // One bug in one rank strikes the same node whenever the layout is the same.
     let follows_rank = here.iter().all(|failure| failure.is_alike && failure.rank == cause.rank);
     let is_programs =
         follows_rank && (cause.class == Class::AppError || elsewhere.iter().any(|failure| failure.is_alike));
-    if jobs.len() + 1 < REPEATED || here.len() < elsewhere.len() || is_programs {
+    let chance = here.iter().map(|failure| failure.share).product::<f64>() * share(step, node);
+    if jobs.len() + 1 < REPEATED || chance > MOST_CHANCE || here.len() < elsewhere.len() || is_programs {
         return None;
     }
     let latest: Vec<&str> = jobs.iter().rev().take(REPEATED).copied().collect();
-    let next = match follows_rank {
+    let next = match here.iter().all(|failure| failure.is_alike) {
         true => format!("a run with --exclude={node} tells whether the node or the program is at fault"),
         false => format!("try --exclude={node}, and tell the cluster's support"),
     };

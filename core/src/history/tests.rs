@@ -3,7 +3,7 @@ use std::path::Path;
 use super::*;
 use crate::config::Config;
 use crate::inspect::{Library, Program};
-use crate::record::{Ending, Exit, Fate, Life, Node, RankReport, Setup};
+use crate::record::{Ending, Exit, Fate, Group, Life, Node, RankReport, Setup};
 
 /// Two ranks on n0 and n1, of which one may crash.
 fn step(job: u64, program: &str, crashing: Option<u32>) -> Step {
@@ -65,6 +65,14 @@ fn a_node_is_named_once_it_keeps_failing_first() {
         ["n1 also failed first in 2 of your earlier jobs (2, 1); try --exclude=n1, and tell the cluster's support"]
     );
     assert!(history([step(1, "b", Some(1))], &failed).is_empty());
+    // A node with most of the ranks is first by chance.
+    let crowded = [step(1, "b", Some(1)), step(2, "c", Some(1))].map(|mut old| {
+        let more = Group { ranks: (2..=9).into(), ..old.nodes[0].groups[0].clone() };
+        old.nodes[1].groups.push(more);
+        old.launch.tasks = Some(10);
+        old
+    });
+    assert!(history(crowded, &failed).is_empty());
     // The same crash on another node clears this one.
     assert!(history([step(1, "a", Some(1)), step(2, "a", Some(1)), step(3, "a", Some(0))], &failed).is_empty());
 }
