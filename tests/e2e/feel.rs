@@ -19,7 +19,8 @@ fn every_command_behaves_in_terminals_and_pipes() {
     let program = MPICH4.faults();
     cluster.run(format!("srun -n1 --mpi=pmi2 {program} exit")).fails();
     let job = cluster.last_job();
-    let on_terminal = |line: &str| cluster.run(format!("TERM=xterm script -qec 'stty rows 24 cols 60; {line}' /dev/null"));
+    let on_terminal =
+        |line: &str| cluster.run(format!("TERM=xterm script -qec 'stty rows 24 cols 60; {line}' /dev/null"));
     on_terminal("mpi-check explain").prints("\x1b[");
     for line in ["explain", "explain oom-kill | cat", "check -- srun -n2 PROGRAM"] {
         let plain = on_terminal(&format!("NO_COLOR=1 mpi-check {}", line.replace("PROGRAM", &program)));
