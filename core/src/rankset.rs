@@ -83,6 +83,10 @@ impl RankSet {
         RankSet { ranges }
     }
 
+    pub fn common(&self, other: &RankSet) -> RankSet {
+        self.without(&self.without(other))
+    }
+
     pub fn contains(&self, rank: u32) -> bool {
         self.ranges.get(self.ranges.partition_point(|range| range.1 < rank)).is_some_and(|range| range.0 <= rank)
     }

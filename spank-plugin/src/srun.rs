@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsString, c_int, c_void};
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
-use std::{env, io, ptr};
+use std::{env, io, iter, ptr};
 
 use mpi_check_protocol::{Answer, INSIDE_VARIABLE, LaunchRequest, Question, REFUSED};
-use rustix::stdio;
 use slurm_spank::Count;
 use slurm_spank::srun::{next_argument, setting};
 
@@ -57,15 +58,14 @@ pub fn check_launch(hook: &Hook) -> Result {
     if CHECKED.swap(true, Ordering::Relaxed) || env::var_os(INSIDE_VARIABLE).is_some() {
         return Ok(());
     }
-    // Our descriptors would take the place of a closed stream, and srun would read or write them.
-    if [stdio::stdin(), stdio::stdout(), stdio::stderr()].iter().any(|stream| rustix::io::fcntl_getfd(stream).is_err())
-    {
-        return Ok(());
-    }
     let relaunched = env::var_os(RELAUNCHED_VARIABLE).is_some();
     set_variables(&[RELAUNCHED_VARIABLE, WITHDRAWN_VARIABLE].map(|name| (name.to_owned(), None)).into());
     let Some(site) = Site::find(hook)? else { return Ok(()) };
+    // Hydra starts srun without standard input. Our descriptors must not take the place of a closed stream.
+    let open_null = || File::options().read(true).write(true).open("/dev/null").ok();
+    let stand_ins: Vec<File> = iter::from_fn(open_null).take_while(|file| file.as_raw_fd() <= 2).collect();
     let helper = spawn::start(&site, "supervise", None)?;
+    drop(stand_ins);
     let pmi = setting(c"mpi").ok_or("this srun does not tell its --mpi type")?;
     let request = LaunchRequest {
         line: env::args_os().map(|word| lossy(&word)).collect(),

@@ -95,6 +95,13 @@ fn wrappers_do_not_hide_the_real_exit() {
 }
 
 #[test]
+fn a_script_that_fails_in_mpi_init_at_once_gets_a_verdict() {
+    let cluster = Cluster::start();
+    cluster.run(format!("srun -N2 -n2 sh -c 'exec {}'", OMPI4.faults())).fails().says("failed");
+    assert_eq!(last_cause(&cluster)["class"], "pmi-mismatch");
+}
+
+#[test]
 fn a_crash_is_placed_at_its_line() {
     let cluster = strictly();
     let place = "at write_through (faults.c:10), called from fail (faults.c:13)";

@@ -150,12 +150,16 @@ impl Conclusion<'_> {
         verdict.cause.take_if(|_| is_script);
         verdict.also.retain(|finding| verdict.cause.is_some() || !said.contains(&finding.code));
         history::recall(self.store, step, signatures, &mut verdict);
-        (brief(step, &verdict), verdict.cause)
+        (brief(step, &verdict, self.said), verdict.cause)
     }
 }
 
-fn brief(step: &Step, verdict: &Verdict) -> Vec<String> {
+fn brief(step: &Step, verdict: &Verdict, said: &[String]) -> Vec<String> {
     let mut lines = render::verdict::brief(&format!("job {}", step.name()), verdict);
+    // The warning before the launch has given the rest.
+    if verdict.also.is_empty() && verdict.cause.as_ref().is_some_and(|cause| said.contains(&cause.code)) {
+        lines.truncate(1);
+    }
     if verdict.cause.is_some() {
         let silent = diagnose::silent_nodes(step);
         let missing = (!silent.is_empty()).then(|| format!("{} did not report in full. ", hostlist::phrase(&silent)));

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use mpi_check_core::record::{Ending, Exit, Leftover};
+use mpi_check_core::record::{Ending, Exit, Leftover, mentions_mpi};
 use mpi_check_protocol::{SECOND, now};
 use rustix::process::{Signal, getuid};
 
@@ -86,6 +86,11 @@ impl Watcher<'_> {
         }
         let report = &mut self.reports[index];
         report.node.complete = report.ranks_have_ended();
+        // A script can fail in MPI_Init before it is seen to have loaded MPI at all.
+        report.wanted |= report
+            .ranks
+            .iter()
+            .any(|rank| rank.fate.is_failure() && mentions_mpi(&String::from_utf8_lossy(&rank.tails[1])));
         self.write(index);
         let report = &self.reports[index];
         if let Some(follower) = report.follower.as_ref() {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mpi_check_core::Environment;
 use mpi_check_core::diagnose::Observation;
 use mpi_check_core::inspect::command::{Task, rank_of};
-use mpi_check_core::inspect::{Fault, Program, may_be_mpi};
+use mpi_check_core::inspect::{Fault, Kind, Program, may_be_mpi};
 use mpi_check_core::launch::rules::{self, Change, Operation, Situation};
 use mpi_check_core::launch::{self, Basis, Launch, Placement, Prepared, multi_prog};
 use mpi_check_core::rankset::RankSet;
@@ -78,6 +78,10 @@ impl Watcher<'_> {
         }
         if kind == Tasks::Daemons {
             self.tree.add(start.pid, Place::Launcher(OWN));
+            return Answer { variables, ..Answer::default() };
+        }
+        // Without word from its srun there is no launch to file a daemon's ranks under, and it is no rank itself.
+        if self.reports[OWN].step.setups[setup].program.kind == Kind::Daemon {
             return Answer { variables, ..Answer::default() };
         }
         let told = rank_of(&start.environment)

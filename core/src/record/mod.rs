@@ -218,7 +218,9 @@ impl Step {
     }
 
     pub fn uses_mpi(&self) -> bool {
-        self.launch.launcher.is_some() || self.setups.iter().any(|setup| setup.program.starts_mpi)
+        self.launch.launcher.is_some()
+            || self.setups.iter().any(|setup| setup.program.starts_mpi)
+            || self.groups().any(|(_, group)| group.fate.is_failure() && mentions_mpi(&group.stderr))
     }
 
     /// The nodes' check is the authority; what was predicted at submission counts only until one has reported.
@@ -240,6 +242,11 @@ impl Step {
         })
         .collect()
     }
+}
+
+/// Whether a failed rank's output shows that it uses MPI, whose libraries name their calls in their errors.
+pub fn mentions_mpi(output: &str) -> bool {
+    ["MPI_Init", "MPIR_", "MPI_Abort", "MPI_ABORT"].iter().any(|name| output.contains(name))
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -18,10 +18,19 @@ pub enum Assessment {
 
 /// The ranks that stayed in one and the same MPI call through all the snapshots, of which it takes two.
 pub fn stuck(samples: &[Snapshot]) -> RankSet {
+    staying(samples, |then, now| then.digest == now.digest)
+}
+
+/// The ranks that were at the same place inside MPI in every snapshot, though perhaps not in the same call of it.
+pub fn parked(samples: &[Snapshot]) -> RankSet {
+    staying(samples, |_, _| true)
+}
+
+fn staying(samples: &[Snapshot], is_same_call: impl Fn(&StackGroup, &StackGroup) -> bool) -> RankSet {
     let [earlier @ .., last] = samples else { return RankSet::default() };
     last.ranks_where(|group| {
         let same = |other: &StackGroup| {
-            other.ranks == group.ranks && other.digest == group.digest && other.path() == group.path()
+            other.ranks == group.ranks && is_same_call(other, group) && other.path() == group.path()
         };
         !earlier.is_empty() && group.activity().is_waiting() && earlier.iter().all(|then| then.groups.iter().any(same))
     })

@@ -8,7 +8,7 @@ mod printed;
 mod snapshot;
 
 pub use activity::{Activity, Thread, activity, mpi_entry};
-pub use assess::{Assessment, assess, stuck};
+pub use assess::{Assessment, assess, parked, stuck};
 pub use frame::{Frame, own_frames, place};
 pub use printed::{PrintedFrame, parse_backtrace};
 pub use snapshot::{RankStack, Snapshot, StackGroup, Unreadable};

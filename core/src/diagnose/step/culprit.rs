@@ -64,7 +64,11 @@ pub fn find<'s, 'a>(scene: &'s Scene<'a>) -> Option<Culprit<'s, 'a>> {
     let stuck_after_error = || {
         let parties = scene.parties.iter().filter(|party| waiting::is_stuck_after_error(scene.step, party)).collect();
         let culprit = Culprit::of(parties, Confidence::Certain)?;
-        Some(Culprit { ranks: waiting::finalizing_among(scene.step, &culprit.ranks), is_finalizing: true, ..culprit })
+        Some(Culprit {
+            ranks: waiting::finalizing_early(scene.step).common(&culprit.ranks),
+            is_finalizing: true,
+            ..culprit
+        })
     };
     Culprit::of(starved, Confidence::Certain)
         .filter(|starved| !is_later(starved))

@@ -59,7 +59,13 @@ pub fn suspicion(step: &Step, signatures: &Signatures) -> Option<Suspicion> {
 /// Whether every rank that lived when the stacks were taken stayed in one and the same MPI call.
 pub fn is_stuck(step: &Step) -> bool {
     let Some(last) = step.stacks.last() else { return false };
-    let stuck = stacks::stuck(&step.stacks);
+    // Intel MPI changes its callers' stack now and then while it waits. After a rank's failure, one pair of samples
+    // in the same call is enough to tell that from a loop, which is in another call each time.
+    let has_failure =
+        step.groups().any(|(_, group)| group.fate.is_failure() && group.deaths().any(|(at, _)| at < last.taken));
+    let once_still = RankSet::union(&step.stacks.windows(2).map(stacks::stuck).collect::<Vec<_>>());
+    let stuck =
+        if has_failure { stacks::parked(&step.stacks).common(&once_still) } else { stacks::stuck(&step.stacks) };
     let ended_before = step.groups().flat_map(|(_, group)| group.deaths()).filter(|(at, _)| *at < last.taken);
     let living = RankSet::union([&step.ranks_where(|_| true), &step.unreported_ranks()])
         .without(&ended_before.map(|(_, rank)| rank).collect());
@@ -77,7 +83,7 @@ pub fn is_hopeless(step: &Step, suspicion: Suspicion) -> bool {
 }
 
 /// The ranks in `MPI_Finalize` while others wait in another call.
-fn finalizing_early(step: &Step) -> RankSet {
+pub fn finalizing_early(step: &Step) -> RankSet {
     let groups = step.stacks.last().map_or(&[][..], |last| &last.groups);
     let (finalizing, others): (Vec<&StackGroup>, Vec<_>) =
         groups.iter().partition(|group| group.activity() == Activity::Finalizing);
@@ -94,13 +100,9 @@ pub fn is_stuck_after_error(step: &Step, party: &Party) -> bool {
     };
     has_spoken
         && !step.stacks.is_empty()
-        && party.group.ranks.without(&finalizing_early(step)) != party.group.ranks
+        && !party.group.ranks.common(&finalizing_early(step)).is_empty()
         && is_stuck(step)
         && others_live()
-}
-
-pub fn finalizing_among(step: &Step, ranks: &RankSet) -> RankSet {
-    ranks.without(&ranks.without(&finalizing_early(step)))
 }
 
 /// The MPI call in which most ranks wait.

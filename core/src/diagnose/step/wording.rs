@@ -80,7 +80,7 @@ fn event(end: End, several: bool, aborted: bool, has_words: bool, has_reason: bo
 }
 
 fn concerns(seen: &Observation, culprit: &Culprit) -> bool {
-    seen.ranks.is_empty() || seen.ranks.without(&culprit.ranks) != seen.ranks
+    seen.ranks.is_empty() || !seen.ranks.common(&culprit.ranks).is_empty()
 }
 
 /// The printed reason: the culprits' own, or else one in the output that all ranks share under `mpirun`.
@@ -122,10 +122,19 @@ fn last_words(scene: &Scene, culprit: &Culprit) -> Option<Evidence> {
     on_stderr.map(|text| Evidence { source, text }).or_else(|| error_like?.evidence.first().cloned())
 }
 
-/// A log's summary names the rank that it could make out; ours stands before it already.
-fn without_rank(summary: &str) -> &str {
-    let named = summary.split_once(": ").filter(|(who, _)| who.starts_with("rank ") || who.starts_with("ranks "));
-    named.map_or(summary, |(_, rest)| rest)
+/// A log's summary says who it could make out. Ours stands before it already, and is surer.
+fn without_rank(summary: &str) -> String {
+    let names_ranks = |words: &str| words.starts_with("rank ") || words.starts_with("ranks ");
+    let summary = summary
+        .rsplit_once(" (")
+        .filter(|(_, place)| names_ranks(place) || place.starts_with("on "))
+        .map_or(summary, |(rest, _)| rest);
+    let mut words: Vec<&str> = summary.split(' ').collect();
+    if names_ranks(summary) || summary.starts_with("a rank ") {
+        let subject = if words.get(2) == Some(&"on") { 4 } else { 2 };
+        words.splice(..subject.min(words.len()), ["the program"]);
+    }
+    words.join(" ")
 }
 
 fn key_line(words: &str) -> String {
