@@ -39,7 +39,7 @@ fn scancel_and_a_killed_srun() {
     assert_eq!((&steps[0]["complete"], &verdict["complete"]), (&json!(false), &json!(false)));
 
     cluster.set_config("keep = '2s'");
-    cluster.wait_until("mpi-check prune >/dev/null && test -z \"$(find .local -type f)\"");
+    cluster.wait_until("mpi-check prune >/dev/null && test -z \"$(find .local -type f ! -name '*.summary')\"");
 }
 
 #[test]

@@ -10,7 +10,8 @@ fn steps_without_mpi_write_nothing_and_others_one_file() {
     cluster.sbatch("-N2", "for n in 1 2 3; do srun true; done; srun false; srun sleep 0.5").wait().says_nothing();
     cluster.run("srun -N2 sleep 0.5; test ! -e .local").succeeds();
     cluster.run(healthy()).succeeds().says_nothing();
-    assert_eq!(cluster.run("find .local -type f").stdout.lines().count(), 1);
+    assert_eq!(cluster.run("find .local -type f ! -name '*.summary'").stdout.lines().count(), 1);
+    assert_eq!(cluster.run("cat .local/state/mpi-check/*.summary").stdout.lines().count(), 1);
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn the_users_variables_reach_none_of_our_processes() {
     ];
     Baseline::of(&cluster, &lines.each_ref().map(String::as_str)).holds("our own variables", 0);
     cluster.wait_until_idle();
-    let elsewhere = format!("find . -type f -newer loaded ! -path './.local/state/mpi-check/{ALICE}/*'");
+    let elsewhere = format!("find . -type f -newer loaded ! -path './.local/state/mpi-check/{ALICE}[/.]*'");
     assert_eq!(cluster.run(elsewhere).succeeds().stdout, "");
 }
 
