@@ -92,7 +92,12 @@ impl Finder<'_> {
             values("-L").map(|folder| folder.trim_matches('"')).chain(["/usr/lib64", "/usr/lib"]).collect();
         let files = values("-l")
             .flat_map(|name| folders.iter().map(move |folder| Path::new(folder).join(format!("lib{name}.so"))));
-        let mpi = self.first_mpi(files.filter(|file| may_be_mpi(file)));
+        // Intel's may print a line that leads nowhere until its variables are set. Under /usr, several MPIs share a folder.
+        let real = Path::new(&path).canonicalize().ok().filter(|real| !real.starts_with("/usr/bin"));
+        let beside = real
+            .iter()
+            .flat_map(|real| ["../lib/libmpi.so", "../lib/release/libmpi.so"].map(|name| real.with_file_name(name)));
+        let mpi = self.first_mpi(files.chain(beside).filter(|file| may_be_mpi(file)));
         self.note("mpicc", &path, mpi)
     }
 
