@@ -60,7 +60,8 @@ pub fn parent_rank(encoded: &str, words: &[OsString]) -> anyhow::Result<ExitCode
         Some(Ok(rank)) => {
             tell(Event::Forked { task: TASK, pid: rank.pid() }, &[]);
             let report = tell.clone();
-            let copying = passages.start(move |stream, tail| report(Event::Output { task: TASK, stream }, tail));
+            let copying =
+                passages.start(move |stream, tail| report(Event::Output { task: TASK, stream, at: None }, tail));
             // A launcher that makes each rank a process group signals the whole group.
             let forward = ticket.run_by_srun || getpgrp() != getpid();
             let (exit, _) = rank.wait(&signals, forward, || getppid() != starter)?;

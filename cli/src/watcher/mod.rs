@@ -117,7 +117,7 @@ impl Watcher<'_> {
 
     fn on_event(&mut self, event: &Event, bytes: Vec<u8>) {
         match *event {
-            Event::Output { task, stream } => self.on_output(task, stream, bytes),
+            Event::Output { task, stream, at } => self.on_output(task, stream, at, bytes),
             Event::Forked { task, pid } => self.on_fork(task, pid),
             Event::Exit { task, wait_status, at } => {
                 if let Some(&id) = self.tasks.get(&task) {

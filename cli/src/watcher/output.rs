@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use mpi_check_core::diagnose::is_alarming;
 use mpi_check_core::logs::Signatures;
-use mpi_check_protocol::{Stream, TAIL_BYTES, now};
+use mpi_check_protocol::{Micros, Stream, TAIL_BYTES, now};
 
 use super::report::SOON;
 use super::{OWN, Watcher};
@@ -18,11 +18,11 @@ const MOST_SLURM_MESSAGES: usize = 8;
 pub struct Alarms(OnceCell<Option<Signatures>>);
 
 impl Watcher<'_> {
-    pub(super) fn on_output(&mut self, task: u32, stream: Stream, tail: Vec<u8>) {
+    pub(super) fn on_output(&mut self, task: u32, stream: Stream, at: Option<Micros>, tail: Vec<u8>) {
         let Some(&id) = self.tasks.get(&task) else { return };
         let text = tail_text(&tail, TAIL_BYTES);
         if stream == Stream::Slurm {
-            return self.on_slurm_messages(&text);
+            return self.on_slurm_messages(&text, at.unwrap_or_else(now));
         }
         let report = &mut self.reports[id.report];
         let rank = &mut report.ranks[id.index];
@@ -40,11 +40,11 @@ impl Watcher<'_> {
         }
     }
 
-    fn on_slurm_messages(&mut self, text: &str) {
+    fn on_slurm_messages(&mut self, text: &str, at: Micros) {
         let messages = &mut self.reports[OWN].node.slurm_messages;
         for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
             if messages.len() < MOST_SLURM_MESSAGES && messages.iter().all(|(_, known)| known != line) {
-                messages.push((now(), line.to_owned()));
+                messages.push((at, line.to_owned()));
             }
         }
     }

@@ -168,7 +168,7 @@ mod tests {
         #[test]
         fn output_arrives_unchanged(task: u32, sent in prop::collection::vec(any::<u8>(), 0..=TAIL_BYTES)) {
             let (sender, receiver) = link();
-            let output = Event::Output { task, stream: Stream::Stderr };
+            let output = Event::Output { task, stream: Stream::Stderr, at: None };
             sender.tell(&output, &sent, Duration::ZERO).unwrap();
             let Some(Received::Event { event, bytes, .. }) = receiver.receive().unwrap() else { panic!("no event") };
             prop_assert_eq!((event, bytes), (output, sent));

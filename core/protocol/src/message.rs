@@ -14,6 +14,9 @@ pub enum Event {
     Output {
         task: u32,
         stream: Stream,
+        /// For Slurm's own messages, when they were written: a busy watcher reads them after the deaths they announce.
+        #[serde(default)]
+        at: Option<Micros>,
     },
     Exit {
         task: u32,

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use mpi_check_protocol::channel::Sender;
-use mpi_check_protocol::{Event, Stream, TAIL_BYTES};
+use mpi_check_protocol::{Event, Micros, Stream, TAIL_BYTES, now};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, tee};
@@ -23,13 +23,23 @@ pub struct Tap {
     blocked: bool,
     tail: Vec<u8>,
     pause: Duration,
+    spoke_at: Option<Micros>,
     /// When to report a tail that the watcher has not seen.
     pub due: Option<Instant>,
 }
 
 impl Tap {
     pub fn new(task: u32, stream: Stream, from: OwnedFd, to: OwnedFd) -> Tap {
-        Tap { task, stream, pipes: Some((from, to)), blocked: false, tail: Vec::new(), pause: PAUSE, due: None }
+        Tap {
+            task,
+            stream,
+            pipes: Some((from, to)),
+            blocked: false,
+            tail: Vec::new(),
+            pause: PAUSE,
+            spoke_at: None,
+            due: None,
+        }
     }
 
     pub fn interest(&self) -> Option<PollFd<'_>> {
@@ -59,6 +69,7 @@ impl Tap {
         self.tail.drain(..(self.tail.len() + fresh.len()).saturating_sub(TAIL_BYTES));
         self.tail.extend_from_slice(fresh);
         // The time at which Slurm speaks is evidence in itself.
+        self.spoke_at = (self.stream == Stream::Slurm).then(now);
         self.due = Some(Instant::now() + if self.stream == Stream::Slurm { Duration::ZERO } else { self.pause });
         true
     }
@@ -66,7 +77,8 @@ impl Tap {
     /// A watcher that cannot take it within `patience` gets it later.
     pub fn report(&mut self, watcher: &Sender, patience: Duration) {
         if self.due.is_some() {
-            let told = watcher.tell(&Event::Output { task: self.task, stream: self.stream }, &self.tail, patience);
+            let output = Event::Output { task: self.task, stream: self.stream, at: self.spoke_at };
+            let told = watcher.tell(&output, &self.tail, patience);
             let busy = told.is_err_and(|error| error.kind() == std::io::ErrorKind::TimedOut);
             self.pause = (self.pause + PAUSE / 4).min(LONGEST_PAUSE);
             self.due = busy.then(|| Instant::now() + PAUSE);
