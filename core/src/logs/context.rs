@@ -18,7 +18,7 @@ const NONZERO_EXIT: &str = "nonzero-exit";
 const CRASHES: [&str; 2] = ["segmentation-fault", "illegal-instruction"];
 
 /// How many lines of progress show that an error was survived: where no rank then fails, and where one does.
-const PROGRESS: usize = 4;
+const PROGRESS: usize = 3;
 const LONG_PROGRESS: usize = 60;
 
 impl Hit<'_> {
@@ -41,22 +41,32 @@ fn excuse_survived(lines: &[Line], hits: &mut [Hit]) {
     let progress = progress_before(lines, hits);
     let nothing_failed = !hits.iter().any(Hit::is_report);
     let ending = words::ending(lines, hits);
-    let (mut next_report, mut finishes) = (None, false);
+    let has_finished = hits.iter().any(|hit| hit.signature.code == FINISHED);
+    let (mut next_report, mut finishes, mut signs_off) = (None, false, false);
     for hit in hits.iter_mut().rev() {
         let signature = hit.signature;
-        finishes |= signature.code == FINISHED;
+        finishes |= signature.code == FINISHED && !signature.general;
+        signs_off |= signature.code == FINISHED;
         if hit.is_report() {
-            next_report = Some((hit.at, [weight::ENDED, weight::DECISIVE].contains(&signature.weight)));
+            next_report = Some((hit.at, signature.weight));
             continue;
         }
+        let is_later = |at: Option<usize>| at.is_some_and(|at| at > hit.at);
         // A job script signs off after a failure too, so that excuses no error that is known to end a program.
         let is_fatal = [weight::MESSAGE, weight::LAST_WORDS].contains(&signature.weight) && !signature.general
             || signature.quote == Quote::Traceback;
+        let is_parting_noise = has_finished || (signature.role == Role::Fallout && ending.farewell.is_some());
         let ends_well = finishes
-            || (!is_fatal && ending.farewell.is_some_and(|at| at > hit.at))
-            || (signature.survivable && ending.calm_from.is_some_and(|at| at > hit.at));
-        let (end, from_outside) = next_report.unwrap_or((lines.len(), nothing_failed));
-        let went_on = progress[end] - progress[hit.at] >= if from_outside { PROGRESS } else { LONG_PROGRESS };
+            || (!is_fatal && is_later(ending.farewell))
+            || (signs_off && signature.general && !is_fatal)
+            || (signature.survivable && (is_parting_noise || is_later(ending.calm_from)));
+        // A program that stops by choice flushes its output after its error. One that is struck down does not.
+        let (end, ended_by) = next_report.unwrap_or((lines.len(), weight::ENDED));
+        let from_outside = [weight::ENDED, weight::DECISIVE].contains(&ended_by);
+        let is_struck = from_outside || (ended_by == weight::SIGNAL && signature.general);
+        let worked = ending.work.partition_point(|&at| at < end) - ending.work.partition_point(|&at| at <= hit.at);
+        let went_on = progress[end] - progress[hit.at] >= if is_struck { PROGRESS } else { LONG_PROGRESS }
+            || (signature.survivable && !nothing_failed && worked >= if from_outside { 1 } else { PROGRESS });
         if ((ends_well && nothing_failed) || went_on)
             && signature.confidence < Confidence::Certain
             && !signature.repeated
@@ -123,7 +133,9 @@ fn mark_fallout(hits: &mut [Hit]) {
             hit.ranks = hit.capture("peer").and_then(|peer| peer.parse().ok()).unwrap_or_default();
         }
         closed |= signature.closes && hit.role == Role::Cause;
-        earlier.insert(&signature.code);
+        if matches!(hit.role, Role::Cause | Role::Fallout) {
+            earlier.insert(&signature.code);
+        }
     }
 }
 

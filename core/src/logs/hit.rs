@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::Signatures;
 use super::line::{Line, following, shape};
-use super::pattern::Captures;
+use super::pattern::{Captures, Pattern};
 use super::quote;
 use super::signature::{Quote, Signature};
 use crate::diagnose::{Role, weight};
@@ -46,11 +46,9 @@ pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
         let mut matches: Vec<_> = signatures.matches(&line.flat).collect();
         matches.sort_by_key(|&(id, _)| (precedence(&signatures.all[id]), id));
         let around = |reach: usize| &lines[at.saturating_sub(reach)..lines.len().min(at + reach + 1)];
-        let holds = |&(id, _): &(usize, _)| {
+        let holds = |&(id, pattern): &(usize, &Pattern)| {
             let Signature { next, near, anywhere, repeated, .. } = &signatures.all[id];
-            let is_copy = |other: &&Line| {
-                other.flat.len().abs_diff(line.flat.len()) < 4 && shape(&other.flat) == shape(&line.flat)
-            };
+            let is_copy = |other: &&Line| are_alike(line, other) && pattern.is_match(&other.flat);
             let mut later = following(lines, at).map(|(_, line)| &line.flat).filter(|flat| !flat.is_empty());
             next.as_ref().is_none_or(|next| later.next().is_some_and(|flat| next.is_match(flat)))
                 && near.as_ref().is_none_or(|near| around(NEAR).iter().any(|other| near.is_match(&other.flat)))
@@ -75,10 +73,16 @@ pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
         }
         let mut hit = Hit { at, signature, role: signature.role, ranks: RankSet::default(), captures };
         let printed = hit.capture("rank").and_then(|ranks| ranks.trim_end_matches([',', '-']).parse().ok());
-        hit.ranks = printed.or(line.rank.map(RankSet::one)).unwrap_or_default();
+        hit.ranks = printed.or_else(|| line.speaker().map(RankSet::one)).unwrap_or_default();
         hits.push(hit);
     }
     hits
+}
+
+/// Two ranks' copies of a line differ in their numbers, and in one word at most, such as a host name.
+fn are_alike(a: &Line, b: &Line) -> bool {
+    let (a, b) = (a.flat.split(' '), b.flat.split(' '));
+    a.clone().count() == b.clone().count() && a.zip(b).filter(|(a, b)| shape(a) != shape(b)).count() <= 1
 }
 
 /// The lowest wins: the site's own, the specific, the conditional, the harmless, a reason, fallout, and then the heaviest.

@@ -20,14 +20,25 @@ static DECORATION: LazyLock<Pattern> = LazyLock::new(|| {
 /// The rank labels of `srun -l`, Hydra, Open MPI, PyTorch and PALS.
 static LABEL: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(
-        r"^( *\d{1,6}:( |$)|\[\d{1,6}\]( |$)|\[[\w@.-]+,\d+\] ?<std(out|err)>: ?|\[rank\d+\]: ?|(nid|x\d)[\w.-]+ \d+: )",
+        r"^( *(\d{1,6}|-1):(\s|$)|\[\d{1,6}\]( |$)|\[[\w@.-]+,\d+\] ?<std(out|err)>: ?|\[rank\d+\]: ?|(nid|x\d)[\w.-]+ \d+: )",
     )
+});
+
+/// The label of HPE MPT, with no space after it. Its last character is the first of the text.
+static TIGHT_LABEL: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"^(\d{1,6}|-1):[A-Za-z(]"));
+
+/// Where libraries and programs name their own rank inside a line.
+static SPEAKER: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(concat!(
+        r"(?i)(?:^(?:MPICH (?:ERROR|Notice) )?\W{0,4}(?:rank|proc|process|task|PE)[ _=:#]{0,2}|\((?:rank|proc) |:mpi_rank_|\[(?:cli|PE)_",
+        r"|\b(?:on|in|by) (?:MPI )?(?:rank|PE|task) #?|\[rank[ =:]?)(?<rank>\d{1,6})\b",
+    ))
 });
 
 /// Frames of a backtrace, as runtimes and MPI libraries print them.
 static FRAME: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
-        r"^#\d+ |\[0x[0-9a-f]+\]$|\+0x[0-9a-f]+\)|^\d+ (0x[0-9a-f]{6,}|/)|\b[0-9A-F]{16} |^Image PC |^\[\d+\] \S+\(",
+        r"^(frame )?#\d+[ :]|\[0x[0-9a-f]+\]$|\+0x[0-9a-f]+\)|^\d+ (0x[0-9a-f]{6,}|/)|\b[0-9A-F]{16} |^Image PC |^\[\d+\] \S+\(",
         r#"|^at \S+$|^@ \S|^File ".*", line \d|(?i:^=* ?(back|stack ?)trace\b)|^[0-9a-f]{8,}-[0-9a-f]{8,} "#,
     ))
 });
@@ -50,7 +61,8 @@ impl Line {
         let text = String::from_utf8_lossy(&plain).replace(['\0', '\u{feff}'], "").replace('\u{a0}', " ");
         let undecorated = |text: &str| text[DECORATION.prefix_len(text).unwrap_or(0)..].to_owned();
         let text = undecorated(&text);
-        let (label, body) = text.split_at(LABEL.prefix_len(&text).unwrap_or(0));
+        let label_len = LABEL.prefix_len(&text).or_else(|| Some(TIGHT_LABEL.prefix_len(&text)? - 1));
+        let (label, body) = text.split_at(label_len.unwrap_or(0));
         let body = undecorated(body.trim_end());
         Line {
             number,
@@ -71,6 +83,11 @@ impl Line {
         self.flat.len() >= 8 && !self.flat.contains(char::is_alphanumeric) && !self.flat.contains('^')
     }
 
+    /// The rank that printed it, by its label or by its own words.
+    pub fn speaker(&self) -> Option<u32> {
+        self.rank.or_else(|| SPEAKER.captures(&self.flat)?.first()?.1.parse().ok())
+    }
+
     pub fn is_frame(&self) -> bool {
         FRAME.is_match(&self.flat)
     }
@@ -80,7 +97,7 @@ impl Line {
 fn rank_in(label: &str, body: &str) -> Option<u32> {
     let last_number = |text: &str| text.rsplit(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok());
     let named = body.starts_with("MPICH ERROR [Rank").then(|| body.split(']').next().and_then(last_number));
-    last_number(label).filter(|_| !body.starts_with("slurmstepd")).or(named.flatten())
+    last_number(label).filter(|_| !body.starts_with("slurmstepd") && !label.starts_with("-1:")).or(named.flatten())
 }
 
 /// A text without its numbers, which is the same for each rank's copy of a message.
@@ -111,6 +128,8 @@ mod tests {
             ("[1,7]<stderr>:It broke", Some(7)),
             ("[prterun-n1-99@1,7]<stderr>: It broke", Some(7)),
             ("[rank5]: It broke", Some(5)),
+            ("117:It broke", Some(117)),
+            ("-1:\tIt broke", None),
         ] {
             let line = Line::new(1, text.as_bytes());
             assert_eq!((line.flat.as_str(), line.rank), ("It broke", rank), "{text:?}");

@@ -12,13 +12,19 @@ const DELIBERATE: [&str; 4] = ["nonzero-exit", "mpi-abort", "abort-signal", "exi
 pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
     seen.sort_by_key(|seen| (seen.role != Role::Cause, Reverse(seen.weight), seen.order));
     let words = seen.iter().position(|seen| seen.role == Role::Cause && seen.weight == weight::LAST_WORDS);
+    let has_doubt = words.is_some() || seen.iter().any(|seen| seen.role == Role::Warning);
     if let Some(at) = words.filter(|&at| at > 0) {
         let words = seen.remove(at);
         if DELIBERATE.contains(&seen[0].code.as_str()) || seen[0].weight == weight::LOST_PEER {
             seen.insert(0, Observation { weight: weight::MESSAGE, confidence: Confidence::Likely, ..words });
         }
     }
+    read_fallout(catalogue, seen);
     let Some((cause, rest)) = seen.split_first_mut().filter(|(cause, _)| cause.role == Role::Cause) else { return };
+    // How a job ended is certain, but that is not why, where the log hints at more or a rank had its reasons.
+    if cause.weight < weight::MESSAGE && (has_doubt || cause.code == "mpi-abort") {
+        cause.confidence = cause.confidence.min(Confidence::Likely);
+    }
     let strikes_all = matches!(
         catalogue.get(&cause.code).map(|entry| entry.class),
         Some(
@@ -55,6 +61,20 @@ pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
     if cause.ranks.is_empty() {
         cause.ranks = report.ranks.clone();
         cause.evidence.extend(report.evidence.last().cloned());
+    }
+}
+
+/// Where a log holds nothing but fallout, its kind still hints at what happened.
+fn read_fallout(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
+    const HINTS: [(&str, &str); 2] = [("lost-connections", "rank-vanished"), ("killed-afterwards", "cancelled")];
+    if seen.iter().any(|seen| matches!(seen.role, Role::Cause | Role::Warning)) {
+        return;
+    }
+    let mut fallout = seen.iter().filter(|seen| seen.role == Role::Fallout);
+    let hint = fallout.find_map(|seen| Some((seen, HINTS.iter().find(|hint| hint.0 == seen.code)?.1)));
+    if let Some((fallout, code, entry)) = hint.and_then(|(seen, code)| Some((seen, code, catalogue.get(code)?))) {
+        let guess = Observation::new(code, Role::Cause, Confidence::Possible, &entry.title);
+        seen.insert(0, Observation { weight: weight::VAGUE, evidence: fallout.evidence.clone(), ..guess });
     }
 }
 

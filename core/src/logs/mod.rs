@@ -155,6 +155,27 @@ fn with_places(mut observations: Vec<Observation>) -> Vec<Observation> {
 mod tests {
     use super::*;
 
+    /// Compiling them all would cost every failed step many times what loading does.
+    #[test]
+    fn loading_compiles_no_pattern() {
+        let signatures = Signatures::load(&Config::default()).unwrap();
+        for Signature { code, patterns, with, not, next, near, anywhere, .. } in &signatures.all {
+            let conditions = [not, next, near, anywhere].into_iter().flatten();
+            assert!(!patterns.iter().chain(with).chain(conditions).any(Pattern::is_compiled), "{code}");
+        }
+    }
+
+    #[test]
+    fn ordinary_output_passes_the_sieve_untouched() {
+        let text = "Step 100 of 2000: time step 0.01, temperature 300, total energy -1.5, residual error 1e-9\n\
+                    iteration 7 finished on 64 processors, memory in use 12 MB, convergence not reached\n\
+                    rank 3: writing checkpoint to file, elapsed wall time 4 s, signal to noise 2, GPU device 0\n";
+        let signatures = Signatures::load(&Config::default()).unwrap();
+        let sieve = sieve::Sieve::new(&signatures.keys, |key| signatures.is_worth_skimming(key));
+        let found: Vec<_> = sieve.find(text.as_bytes()).into_iter().map(|(_, key)| &signatures.keys[key]).collect();
+        assert!(found.is_empty(), "{found:?}");
+    }
+
     #[test]
     fn every_built_in_pattern_compiles_and_has_a_key() {
         let signatures = Signatures::load(&Config::default()).unwrap();

@@ -26,11 +26,14 @@ pub fn observe(lines: &[Line], hits: &[Hit], cite: &dyn Fn(&Line) -> String) -> 
     if let Some(at) = (!has_reason).then(|| words::complaint(lines, hits)).flatten() {
         let line = &lines[at];
         let summary = format!("the program stopped after saying: {}", clipped(&line.flat));
-        let copies: Vec<&Line> = lines.iter().filter(|other| other.flat == line.flat).collect();
+        let is_other_ranks =
+            |other: &Line| other.flat.len().abs_diff(line.flat.len()) < 8 && shape(&other.flat) == shape(&line.flat);
+        let copies: Vec<&Line> =
+            lines.iter().filter(|other| other.flat == line.flat || is_other_ranks(other)).collect();
         seen.push(Observation {
             weight: weight::LAST_WORDS,
             order: line.number,
-            ranks: copies.iter().filter_map(|copy| copy.rank).collect(),
+            ranks: copies.iter().filter_map(|copy| copy.speaker()).collect(),
             evidence: vec![Evidence { source: cite(line), text: line.text.clone() }],
             lines: copies.len() as u64,
             ..Observation::new(PROGRAM_ERROR, Role::Cause, Confidence::Possible, summary)

@@ -36,6 +36,11 @@ impl Pattern {
         self.compiled.get_or_init(|| RegexBuilder::new(&self.source).unicode(false).build()).as_ref()
     }
 
+    #[cfg(test)]
+    pub fn is_compiled(&self) -> bool {
+        self.compiled.get().is_some()
+    }
+
     pub fn is_match(&self, text: &str) -> bool {
         self.regex().is_ok_and(|regex| regex.is_match(text.as_bytes()))
     }

@@ -17,6 +17,8 @@ pub fn extent(lines: &[Line], at: usize, quote: Quote) -> Vec<usize> {
     let goes_on = |line: &Line| match quote {
         Quote::Line | Quote::Traceback => false,
         Quote::Paragraph => !line.flat.is_empty() && !line.is_rule() && !is_foreign(line),
+        // Behind a prefix such as `[host:pid]`, the same words are a line of their own.
+        Quote::Box if lines[at].flat.starts_with('[') => false,
         Quote::Box => !line.is_rule() && !is_foreign(line),
         Quote::Indented => {
             let text = if lines[at].rank.is_some() { line.body() } else { &line.text };

@@ -14,7 +14,9 @@ static COMPLAINT: LazyLock<Pattern> = LazyLock::new(|| {
         r"(?i)\b(errors?|fatal|fail(ed|ure|s)?|cannot|can't|can not|could not|couldn't|unable|invalid|illegal|not found",
         r"|no such|missing|abort(ed|ing)?|stopping|exiting|giving up|must|unknown|unrecognized|unsupported|wrong|bad",
         r"|too (many|few|large|small|big|long|short)|not (enough|supported|allowed|divisible|converge\w*|exist)|mismatch",
-        r"|exceed(s|ed)|diverg(ed|ence|ing)|nan|negative|inconsistent|insufficient|denied|requires|expected|usage)\b",
+        r"|exceed(s|ed)|diverg(ed|ence|ing)|nan|negative|inconsistent|insufficient|denied|requires|expected|usage",
+        r"|unstable|blew up|blow-?up|singular|overflow(ed)?|out of (range|bounds)|violat\w+|corrupt\w*|refus\w+|malformed",
+        r"|truncated|incompatible|incorrect|unphysical|non-?finite|did not|does not|doesn't|bailing|panic|exception|halting)\b",
     ))
 });
 
@@ -22,21 +24,23 @@ static COMPLAINT: LazyLock<Pattern> = LazyLock::new(|| {
 static REASSURANCE: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
         r"(?i)\bwarn(ing)?\b|\b(info|note|debug)\b[\]:]|\b(0|no|zero|without) (\w+ ){0,2}(errors?|fail)|\bsuccess|\bpassed\b",
-        r"|(errors?|fail(ed|ures?))( \w+){0,2} ?[:=]? ?(0\b|[-+]?\d*\.\d)|\b(retry|retrying|ignor(ed|ing)|continuing)\b",
+        r"|(errors?|fail(ed|ures?))( \w+){0,2} ?[:=]? ?(0\b|[-+]?\d*\.\d|\de[-+]\d)|\b(retry|retrying|ignor(ed|ing)|continuing)\b",
         r"|\b(fall(ing)? ?back|using default|skipping)\b|^\++ ",
     ))
 });
 
 static FAREWELL: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(
-        r"(?i)\b(done|finished|completed?|converged|success\w*|passed|written|wrote|saved|elapsed|(total|wall) ?time|bye)\b",
+        r"(?i)\b(done|finished|completed?|converged|success\w*|passed|written|wrote|saved|elapsed|(total|wall|run|cpu) ?(clock )?time|bye|finali[sz]\w+|end of|normal(ly)?|final|verified)\b",
     )
 });
+
+static WORK: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"(?i)[g-wyz].*\b\d|\b\d.*[g-wyz]"));
 
 /// What job scripts and epilogues print whatever happened.
 static EPILOGUE: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(
-        r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b",
+        r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b|^\W*(real|user|sys) \d+m",
     )
 });
 
@@ -82,13 +86,22 @@ pub struct Ending {
     pub farewell: Option<usize>,
     /// Its last line but one, where neither of the two complains.
     pub calm_from: Option<usize>,
+    /// Its lines after the first survivable message that tell of work, in words and numbers and with no complaint.
+    pub work: Vec<usize>,
 }
 
 pub fn ending(lines: &[Line], hits: &[Hit]) -> Ending {
-    let own = own_lines(lines, hits).into_iter().rev().filter(|&index| !EPILOGUE.is_match(&lines[index].flat));
+    let own = own_lines(lines, hits);
+    let first_notice = hits.iter().find(|hit| hit.signature.survivable).map_or(lines.len(), |hit| hit.at);
+    let is_work = |&index: &usize| {
+        let line = &lines[index];
+        index > first_notice && WORK.is_match(&line.flat) && !is_complaint(line) && !EPILOGUE.is_match(&line.flat)
+    };
+    let work = own.iter().copied().filter(is_work).collect();
+    let own = own.into_iter().rev().filter(|&index| !EPILOGUE.is_match(&lines[index].flat));
     let calm: Vec<usize> = own.take(MAX_WORDS).take_while(|&index| !is_complaint(&lines[index])).collect();
     let farewell = calm.iter().copied().find(|&index| FAREWELL.is_match(&lines[index].flat));
-    Ending { farewell, calm_from: calm.get(1).copied() }
+    Ending { farewell, calm_from: calm.get(1).copied(), work }
 }
 
 fn is_complaint(line: &Line) -> bool {
