@@ -31,7 +31,7 @@ static TIGHT_LABEL: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"^(\d{1,6
 static SPEAKER: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
         r"(?i)(?:^(?:MPICH (?:ERROR|Notice) )?\W{0,4}(?:rank|proc|process|task|PE)[ _=:#]{0,2}|\((?:rank|proc) |:mpi_rank_|\[(?:cli|PE)_",
-        r"|\b(?:on|in|by) (?:MPI )?(?:rank|PE|task) #?|\[rank[ =:]?)(?<rank>\d{1,6})\b",
+        r"|\b(?:on|in|by) (?:MPI )?(?:rank|PE|task) #?|\[rank[ =:]?|^amrex::\w+::)(?<rank>\d{1,6})\b",
     ))
 });
 

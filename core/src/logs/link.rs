@@ -21,8 +21,8 @@ pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
     }
     read_fallout(catalogue, seen);
     let Some((cause, rest)) = seen.split_first_mut().filter(|(cause, _)| cause.role == Role::Cause) else { return };
-    // How a job ended is certain, but that is not why, where the log hints at more or a rank had its reasons.
-    if cause.weight < weight::MESSAGE && (has_doubt || cause.code == "mpi-abort") {
+    // How a job ended is certain, but that is not why, where the log hints at more, or that end has many reasons.
+    if cause.weight < weight::MESSAGE && (has_doubt || ["mpi-abort", "bus-error"].contains(&cause.code.as_str())) {
         cause.confidence = cause.confidence.min(Confidence::Likely);
     }
     let strikes_all = matches!(
@@ -86,6 +86,7 @@ fn tells_rank_of(cause: &Observation, report: &Observation) -> bool {
         "nonzero-exit" => cause.weight == weight::MESSAGE || report.ranks.len() == cause.lines,
         // The rank whose MPI call failed for this reason. After a crash, it would be a survivor.
         "mpi-error" => is_reason,
+        "rank-killed" if cause.code == "oom-kill" && report.ranks.len() == 1 => true,
         _ => report.weight >= weight::EXIT,
     }
 }

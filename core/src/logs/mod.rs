@@ -176,6 +176,15 @@ mod tests {
         assert!(found.is_empty(), "{found:?}");
     }
 
+    /// A notice has no class of its own, so it must never become the cause.
+    #[test]
+    fn only_a_code_with_an_owner_is_harmless_unless() {
+        let signatures = Signatures::load(&Config::default()).unwrap();
+        for Signature { code, .. } in signatures.all.iter().filter(|signature| !signature.unless.is_empty()) {
+            assert_ne!(signatures.catalogue.get(code).unwrap().owner, crate::diagnose::Owner::None, "{code}");
+        }
+    }
+
     #[test]
     fn every_built_in_pattern_compiles_and_has_a_key() {
         let signatures = Signatures::load(&Config::default()).unwrap();
