@@ -47,7 +47,7 @@ fn traceback(lines: &[Line], at: usize) -> Vec<usize> {
     let Some(nearest) = before().find(is_header) else { return vec![at] };
     let is_clean = (nearest..at).filter(own).all(|index| is_part(&index)) && lines[nearest].flat == TRACEBACK;
     let start = before().take_while(is_part).filter(is_header).last().filter(|_| is_clean);
-    let start = start.unwrap_or_else(|| before().filter(is_header).last().unwrap_or(nearest));
+    let start = start.unwrap_or_else(|| before().rfind(is_header).unwrap_or(nearest));
     let mut seen = HashSet::new();
     let frames = (start..at).filter(own).filter(|&index| {
         let line = &lines[index];
