@@ -80,6 +80,39 @@ fn ranks_that_do_their_own_work_are_never_ended() {
 }
 
 #[test]
+fn ranks_that_catch_the_signal_of_scancel_were_still_cancelled() {
+    let cluster = Cluster::start();
+    let script = "import signal, time; from mpi4py import MPI; signal.signal(15, lambda *_: MPI.Finalize() or exit(1))\n\
+                  MPI.COMM_WORLD.Barrier(); print('ready', flush=True); time.sleep(60)";
+    let job = cluster.spawn(format!("{} /usr/bin/python3 -c \"{script}\"", OMPI4.srun()));
+    job.wait_for("ready\nready\nready\nready");
+    cluster.run(format!("scancel {}", cluster.last_job()));
+    job.wait().says("cancelled");
+    assert_cause(&last_cause(&cluster), "cancelled", None);
+}
+
+#[test]
+fn a_failed_node_and_preemption_are_named() {
+    let lines = "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\nPartitionName=urgent Nodes=ALL PriorityTier=9";
+    let cluster = Cluster::with().slurm_conf(lines).may_drain().start();
+    let launch = format!("{} --exclusive nice {} compute", MPICH4.srun(), applications(MPICH4));
+    let job = cluster.spawn(&launch);
+    job.wait_for("started");
+    let preempted = cluster.last_job();
+    cluster.run("srun -p urgent -N2 true").succeeds();
+    job.wait().says("preempted");
+    assert_eq!(cluster.json(format!("mpi-check explain {preempted} --json"))["cause"]["code"], "preempted");
+
+    let job = cluster.spawn(&launch);
+    job.wait_for("started");
+    cluster.admin("login", "scontrol update NodeName=n2 State=down Reason=test");
+    job.wait().says("n2");
+    let cause = last_cause(&cluster);
+    assert_cause(&cause, "node-failure", None);
+    assert_eq!(cause["node"], "n2");
+}
+
+#[test]
 fn the_time_limit_is_named_unless_the_stacks_show_a_deadlock() {
     let cluster = Cluster::start();
     let nap = "from mpi4py import MPI; import time; time.sleep(300)";

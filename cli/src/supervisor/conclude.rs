@@ -52,6 +52,7 @@ impl Conclusion<'_> {
             ending.stopped = Some(Stop::Refused);
         }
         let was_cut_short = !step.nodes_have_finished()
+            || step.nodes.iter().any(|node| !node.slurm_messages.is_empty())
             || step
                 .groups()
                 .any(|(_, group)| matches!(group.fate.exit, Some(Exit::Signal(libc::SIGTERM | libc::SIGKILL))));

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use mpi_check_core::config::Config;
 use mpi_check_core::launch;
 use mpi_check_core::record::{Ending, SUPERVISOR, Step, Stop, Store};
-use mpi_check_protocol::{Micros, Mode, Stream, now};
+use mpi_check_protocol::{Micros, Mode, SECOND, Stream, now};
 use rustix::process::Signal;
 
 use super::expiry::Expiry;
@@ -27,6 +27,8 @@ pub const LAUNCHER_TAIL_BYTES: usize = 256 << 10;
 const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 /// After one node has refused, the time that the others get to say the same.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a warning waits for all nodes to report.
+const REPORT_PATIENCE: Micros = 3 * SECOND;
 /// The time that a launcher gets to clean up before it is killed.
 const LAUNCHER_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -89,6 +91,7 @@ impl Follower {
                 stop: None,
                 refused_since: None,
                 has_complained: false,
+                is_unjudged: false,
                 is_over: false,
             };
             report.send(state.follow(&inbox))
@@ -117,10 +120,12 @@ impl Follower {
     }
 }
 
+type Say = Box<dyn Fn(&[String])>;
+
 pub(super) struct State {
     pub following: Following,
     pub store: Store,
-    pub say: Box<dyn Fn(&[String])>,
+    pub say: Say,
     recorded: Arc<AtomicBool>,
     version: u32,
     /// The names of the parts that `step` was merged from.
@@ -135,6 +140,7 @@ pub(super) struct State {
     pub stop: Option<(Stop, Micros, Instant)>,
     refused_since: Option<Instant>,
     has_complained: bool,
+    is_unjudged: bool,
     is_over: bool,
 }
 
@@ -228,8 +234,9 @@ impl State {
             return;
         }
         // A problem of some nodes is told once, when all have had their say.
-        let has_all = step.unreported_ranks().is_empty() || now().saturating_sub(step.started) > 3_000_000;
-        if has_all && (has_news || step.nodes.len() < 2) && !step.nodes_have_finished() {
+        let has_all = step.unreported_ranks().is_empty() || now().saturating_sub(step.started) > REPORT_PATIENCE;
+        self.is_unjudged |= has_news;
+        if has_all && !step.nodes_have_finished() && std::mem::take(&mut self.is_unjudged) {
             let (lines, _) =
                 admit(launch::judge(&step.launch, &step.placements()), Mode::Warn, &mut self.following.said);
             (self.say)(&lines);

@@ -47,23 +47,15 @@ impl Vigil {
         if has_news && has_signs {
             self.signatures = self.signatures.take().or_else(|| signatures(&state.following.config));
             let why = self.signatures.as_ref().and_then(|signatures| diagnose::suspicion(step, signatures));
-            // Output that goes on after an error shows that the job has survived it.
-            let is_same = |suspect: &Suspect| {
-                Some(suspect.why) == why && (suspect.why >= Suspicion::RankGone || step.launcher_output.is_empty())
-            };
-            let fresh = |why| Suspect {
-                why,
-                since: Instant::now(),
-                next_look: Instant::now() + grace.map_or(SETTLE, |grace| grace.min(SETTLE)),
-            };
-            let rested = |why| Suspect {
-                next_look: fresh(why).next_look.max(
-                    self.suspect.as_ref().filter(|old| old.why == why).map_or(Instant::now(), |old| old.next_look),
-                ),
-                ..fresh(why)
-            };
-            if !self.suspect.as_ref().is_some_and(is_same) {
-                self.suspect = why.map(rested);
+            let settled = Instant::now() + grace.map_or(SETTLE, |grace| grace.min(SETTLE));
+            match &mut self.suspect {
+                // Output that goes on after an error shows that the job has survived it so far.
+                Some(suspect) if Some(suspect.why) == why => {
+                    if suspect.why < Suspicion::RankGone && !step.launcher_output.is_empty() {
+                        suspect.next_look = suspect.next_look.max(settled);
+                    }
+                }
+                suspect => *suspect = why.map(|why| Suspect { why, since: Instant::now(), next_look: settled }),
             }
         }
         if self.suspect.as_ref().is_some_and(|suspect| suspect.next_look <= Instant::now()) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mpi_check_protocol::{Micros, SECOND};
 
-use super::party::{End, Scene, heaviest};
+use super::party::{End, Party, Scene, heaviest};
 use super::signal::{self, signal_name};
 use super::waiting;
 use crate::diagnose::{Confidence, Evidence, Fix, Observation, Role, weight};
@@ -91,10 +91,22 @@ fn order(scene: &Scene) -> Option<(&'static str, Micros, Option<Evidence>)> {
     }
     // Slurm says "STEP CANCELLED" as well when a rank's failure has the step killed, but then no job is ending.
     let job_is_ending = |seen: &&Observation| seen.evidence.iter().any(|quote| quote.text.contains("*** JOB "));
-    let all_got_term = scene.parties.iter().all(|party| party.end == End::Killed(15)) && !scene.parties.is_empty();
-    let cancelled =
-        said("cancelled").filter(|seen| job_is_ending(seen) || all_got_term || state("CANCELLED", "-").is_some());
+    let cancelled = said("cancelled")
+        .filter(|seen| job_is_ending(seen) || was_terminated(scene) || state("CANCELLED", "-").is_some());
     cancelled.map(|seen| ("cancelled", time(seen), seen.evidence.first().cloned()))
+}
+
+/// Whether the ranks ended by the SIGTERM of `scancel`, which some catch. A rank's abort makes Slurm send SIGKILL.
+fn was_terminated(scene: &Scene) -> bool {
+    let Some((announced, _)) = announcement(scene.step) else { return false };
+    let is_after = |party: &Party, delay: Micros| party.first.is_none_or(|(at, _)| at > announced + delay);
+    let has_obeyed = |party: &Party| match party.end {
+        End::Killed(signal::TERMINATE) | End::Clean => true,
+        End::Killed(_) => is_after(party, SECOND),
+        _ => is_after(party, 0) && scene.step.launch.tasks > Some(1),
+    };
+    let was_ended = scene.parties.iter().any(|party| party.end != End::Clean);
+    was_ended && scene.parties.iter().all(|party| has_obeyed(party) && party.called_abort().is_none())
 }
 
 pub fn order_to_end(scene: &Scene) -> Option<Micros> {

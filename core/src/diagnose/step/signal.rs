@@ -5,6 +5,7 @@ use crate::record::Exit;
 pub const ABORT: i32 = 6;
 pub const KILL: i32 = 9;
 pub const SEGMENTATION_FAULT: i32 = 11;
+pub const TERMINATE: i32 = 15;
 pub const BROKEN_PIPE: i32 = 13;
 
 /// Number, name, plain words, and the code for a rank that dies of it.
@@ -22,7 +23,7 @@ const SIGNALS: [(i32, &str, &str, &str); 17] = [
     (SEGMENTATION_FAULT, "SIGSEGV", "segmentation fault", "segmentation-fault"),
     (12, "SIGUSR2", "user signal 2", "rank-signal"),
     (13, "SIGPIPE", "broken pipe", "rank-signal"),
-    (15, "SIGTERM", "terminated", "rank-signal"),
+    (TERMINATE, "SIGTERM", "terminated", "rank-signal"),
     (24, "SIGXCPU", "CPU time limit", "cpu-time-limit"),
     (25, "SIGXFSZ", "file size limit", "file-size-limit"),
     (31, "SIGSYS", "bad system call", "rank-signal"),
@@ -38,7 +39,7 @@ pub fn is_own_fault(number: i32) -> bool {
 
 /// Whether 128 plus this is far more often a wrapper's report than a program's own exit code.
 pub fn is_commonly_fatal(number: i32) -> bool {
-    matches!(number, 4 | 6..=9 | SEGMENTATION_FAULT | 15)
+    matches!(number, 4 | 6..=9 | SEGMENTATION_FAULT | TERMINATE)
 }
 
 pub fn signal_name(number: i32) -> String {

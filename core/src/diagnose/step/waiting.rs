@@ -46,6 +46,8 @@ pub fn suspicion(step: &Step, signatures: &Signatures) -> Option<Suspicion> {
     }
     let scene = Scene::new(step, signatures);
     let of_end = |party: &Party| match party.end {
+        // A script that outlives its failed program may yet start another.
+        _ if party.group.fate.exit.is_none() => None,
         End::Running => None,
         End::Faulted(_) | End::Killed(_) | End::OutOfMemory => Some(Suspicion::RankDiedBySignal),
         End::Clean | End::Exited(_) | End::Vanished => Some(Suspicion::RankGone),
