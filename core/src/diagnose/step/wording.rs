@@ -154,6 +154,11 @@ fn add_details(step: &Step, culprit: &Culprit, seen: &mut Observation) {
     let crash = step.crashes.iter().find(|crash| culprit.ranks.contains(crash.rank));
     let place = crash.and_then(|crash| stacks::place(&crash.frames));
     seen.details.splice(0..0, place.clone());
+    let has_line = crash.is_some_and(|crash| stacks::own_frames(&crash.frames).any(|frame| frame.line.is_some()));
+    if has_line && seen.code == "segmentation-fault" {
+        let text = "Look at that line for a bad pointer or array index. If it is not your program, send this and your input to its authors.";
+        seen.fix = Some(Fix { text: text.into(), command: None });
+    }
     if let (End::OutOfMemory, Some(memory)) = (party.end, party.node.memory) {
         let peak = memory.peak.map(|peak| format!(" used {}", text::size(peak))).unwrap_or_default();
         let limit = memory.limit.map_or(", and the node itself ran short".to_owned(), |limit| {
