@@ -3,9 +3,9 @@
 
 use mpi_check_protocol::{Micros, SECOND};
 
-use super::party::{End, Party, Scene};
+use super::party::{End, Party, Scene, heaviest};
 use super::{outside, signal, waiting};
-use crate::diagnose::Confidence;
+use crate::diagnose::{Confidence, weight};
 use crate::rankset::RankSet;
 
 /// Ranks that fail alike within this time fail together.
@@ -142,7 +142,10 @@ fn killed_first<'s, 'a>(scene: &'s Scene<'a>, candidates: &[&'s Party<'a>]) -> O
         next(&|party| party.end == End::Clean).is_some_and(|quit| quit < at) && is_minority_clean(scene);
     let has_launcher = scene.step.launch.launcher.is_some();
     let was_missed = scene.parties.iter().any(Party::is_victim) || outside::lost_by_pmix(scene.step).is_some();
+    let accused = heaviest(scene.launcher.iter().filter(|seen| !seen.ranks.is_empty()), weight::ABORT);
     let confidence = match party.end {
+        // It may have ended well, and the launcher knows of a rank that did not.
+        End::Vanished if accused.is_some_and(|seen| !seen.ranks.contains(rank)) => return None,
         // The kills are the launcher's answer to an early exit.
         _ if follows_quitter && (has_launcher || !(stands_alone || is_unannounced)) => return None,
         // With a single rank, or none left, a person may have killed the step.

@@ -53,7 +53,7 @@ impl<'a> Scene<'a> {
         let party = |(node, group): (&'a Node, &'a Group)| Party {
             node,
             group,
-            end: end_of(group),
+            end: end_of(step, group),
             first: group.deaths().min(),
             gave_up_on_peer: gave_up_on_peer(step, group),
             seen: Rc::default(),
@@ -135,7 +135,9 @@ pub fn node_names<'a, 'b: 'a>(parties: impl IntoIterator<Item = &'a Party<'b>>) 
     names.into_iter().map(str::to_owned).collect()
 }
 
-fn end_of(group: &Group) -> End {
+fn end_of(step: &Step, group: &Group) -> End {
+    // Before Linux 6.15 the exits of a launcher's ranks are mostly unknown. Its own success then speaks for them.
+    let has_succeeded = step.ending.as_ref().is_some_and(|ending| ending.exit == Some(Exit::Code(0)));
     // Shells and `time` report a child's death by signal N as the exit code 128 + N.
     let exit = group.fate.real_exit().map(|exit| match exit {
         Exit::Code(code)
@@ -150,6 +152,7 @@ fn end_of(group: &Group) -> End {
         Some(_) if group.fate.out_of_memory => End::OutOfMemory,
         None => End::Running,
         Some(Exit::Code(0)) => End::Clean,
+        Some(Exit::Unknown) if has_succeeded => End::Clean,
         Some(Exit::Unknown) => End::Vanished,
         Some(Exit::Code(code)) => End::Exited(code),
         Some(Exit::Signal(number)) if signal::is_own_fault(number) => End::Faulted(number),

@@ -70,7 +70,7 @@ fn event(end: End, several: bool, aborted: bool, has_words: bool, has_reason: bo
             if has_words { "program-error" } else { "exit-without-finalize" },
             "exited with code 0 while the other ranks were still at work".into(),
         ),
-        End::Killed(_) if has_reason => ("program-error", "failed".into()),
+        End::Killed(_) | End::Vanished if has_reason => ("program-error", "failed".into()),
         End::Killed(number) | End::Faulted(number) => {
             (signal::code(number), format!("{was} killed by {}", signal::signal_name(number)))
         }
@@ -91,6 +91,8 @@ fn reason<'s>(scene: &'s Scene, culprit: &Culprit<'s, '_>) -> Option<&'s Observa
         // An error that was printed long before a crash or a kill need not be its reason.
         End::Faulted(number) if number != signal::ABORT => weight::PRECISE,
         End::Killed(_) if culprit.parties[0].reason().is_none() => weight::PRECISE,
+        // How it ended is then known only from what was printed.
+        End::Vanished => weight::ABORT,
         _ => weight::MESSAGE,
     };
     let own = heaviest(culprit.parties.iter().flat_map(|party| party.seen.iter()), least);

@@ -1,0 +1,78 @@
+//! Verdicts on simulated records, for what the lab cannot produce: clocks that disagree, and kernels that do not tell
+//! how another process's children ended.
+
+use mpi_check_core::config::Config;
+use mpi_check_core::diagnose::{Outcome, Verdict, explain_step};
+use mpi_check_core::inspect::Program;
+use mpi_check_core::logs::Signatures;
+use mpi_check_core::record::{Ending, Exit, Fate, Life, Node, RankReport, Setup, Step, StepKey};
+
+const MILLISECOND: u64 = 1000;
+
+/// One rank on each node, with its exit, the millisecond of its end by its node's clock, and its standard error.
+fn step(ranks: &[(Exit, u64, &str)], launcher_exit: i32) -> Step {
+    let mut step = Step::new(StepKey::default(), 1);
+    step.add_setup(Setup { program: Program { starts_mpi: true, ..Program::default() }, ..Setup::default() });
+    step.launch.tasks = Some(ranks.len() as u32);
+    step.ending = Some(Ending { at: 9000 * MILLISECOND, exit: Some(Exit::Code(launcher_exit)), ..Ending::default() });
+    for (rank, &(exit, ended, stderr)) in (0..).zip(ranks) {
+        let (fate, life) = (Fate { exit: Some(exit), ..Fate::default() }, Life(100, 1, ended * MILLISECOND));
+        let groups = Node::group(1, &[RankReport { rank, fate, life, stderr: stderr.into(), ..RankReport::default() }]);
+        step.nodes.push(Node { name: format!("n{rank}"), complete: true, groups, ..Node::default() });
+    }
+    step
+}
+
+fn under_mpirun(mut step: Step, output: &str) -> Step {
+    (step.launch.launcher, step.launcher_output) = (Some(Program::default()), output.into());
+    step
+}
+
+fn verdict(step: &Step) -> Verdict {
+    explain_step(step, false, &Signatures::load(&Config::default()).unwrap())
+}
+
+#[track_caller]
+fn assert_cause(step: &Step, code: &str, rank: Option<u32>) {
+    let cause = verdict(step).cause.expect("a cause");
+    assert_eq!((cause.code.as_str(), cause.rank), (code, rank), "{cause:#?}");
+}
+
+#[test]
+fn a_crash_is_the_cause_although_its_victims_clocks_are_behind() {
+    let killed = |at| (Exit::Signal(9), at, "");
+    assert_cause(
+        &step(&[killed(2000), killed(2010), (Exit::Signal(11), 5000, "")], 137),
+        "segmentation-fault",
+        Some(2),
+    );
+    let lost = "[n0][[5,1],0] mca_btl_tcp_frag_recv: readv failed: Connection reset by peer (104)\n";
+    assert_cause(
+        &step(&[(Exit::Code(1), 2000, lost), (Exit::Code(3), 5000, "no mesh\n")], 3),
+        "program-error",
+        Some(1),
+    );
+}
+
+#[test]
+fn ranks_that_fail_together_have_no_first() {
+    assert_cause(&step(&[(Exit::Code(1), 2001, ""), (Exit::Code(1), 2000, "")], 1), "nonzero-exit", None);
+}
+
+#[test]
+fn unknown_exits_under_a_launcher_that_succeeded_are_no_failure() {
+    let verdict = verdict(&under_mpirun(step(&[(Exit::Unknown, 2000, ""), (Exit::Unknown, 5000, "")], 0), ""));
+    assert_eq!((verdict.outcome, verdict.cause), (Outcome::Ok, None));
+}
+
+#[test]
+fn with_unknown_exits_the_order_and_the_launchers_output_decide() {
+    let ranks = step(&[(Exit::Unknown, 2100, ""), (Exit::Unknown, 2000, ""), (Exit::Unknown, 2200, "")], 139);
+    assert_cause(&under_mpirun(ranks.clone(), ""), "rank-vanished", Some(1));
+    for rank in [1, 2] {
+        let told = format!(
+            "mpirun noticed that process rank {rank} with PID 7 on node n{rank} exited on signal 11 (Segmentation fault).\n"
+        );
+        assert_cause(&under_mpirun(ranks.clone(), &told), "segmentation-fault", Some(rank));
+    }
+}
