@@ -15,7 +15,8 @@ fn a_killed_rank_is_named_under_every_launcher() {
     let cluster = Cluster::with().config(format!("mode = \"strict\"\n{IMPATIENT}")).start();
     for stack in launchers() {
         let job = cluster.sbatch(TWO_BY_TWO, format!("{} -n 4 {} kill 3", stack.mpiexec(), stack.faults()));
-        job.wait().says("rank 3 on n2");
+        let ran = job.wait();
+        assert!(ran.says("rank 3 on n2").ours().iter().all(|line| line.starts_with("mpi-check:")), "{ran:?}");
         let cause = last_cause(&cluster);
         assert_cause(&cause, "rank-crash", Some(3));
         assert_eq!(cause["node"], "n2");

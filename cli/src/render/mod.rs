@@ -52,9 +52,10 @@ pub fn prose(lines: &[String]) -> io::Result<()> {
     page.print()
 }
 
-/// Our lines as they appear among a job's own.
+/// Our lines as they appear among a job's own. An empty one only ends a line that the job left unfinished.
 pub fn prefixed(lines: &[String]) -> String {
-    lines.iter().map(|line| format!("mpi-check: {}\n", printable(line))).collect()
+    let prefix = |line: &String| if line.is_empty() { "" } else { "mpi-check: " };
+    lines.iter().map(|line| format!("{}{}\n", prefix(line), printable(line))).collect()
 }
 
 /// Says something on standard error, in one write so that the ranks' output cannot tear it.

@@ -166,6 +166,12 @@ fn brief(step: &Step, verdict: &Verdict, said: &[String]) -> Vec<String> {
         let missing = (!silent.is_empty()).then(|| format!("{} did not report in full. ", hostlist::phrase(&silent)));
         lines.push(format!("  {}More: mpi-check explain {}", missing.unwrap_or_default(), step.name()));
     }
+    // Open MPI 5 ends its messages with a NUL byte, and a rank may die in mid-line.
+    let mut outputs =
+        step.groups().flat_map(|(_, group)| [&group.stdout, &group.stderr]).chain([&step.launcher_output]);
+    if !lines.is_empty() && outputs.any(|text| !text.is_empty() && !text.ends_with('\n')) {
+        lines.insert(0, String::new());
+    }
     lines
 }
 
