@@ -107,11 +107,11 @@ impl Slurm {
         seconds(JobInfo(self.ask("scontrol", &["show", "step", &format!("{job}.{step}")])?).field("TimeLimit")?)
     }
 
-    /// What only the controller knows of a job's end. `silent` are the nodes that have not reported.
-    pub fn view(&self, job: &str, silent: &[String]) -> Option<SchedulerView> {
+    /// What only the controller knows of a job's end. `suspects` are the nodes that may have failed.
+    pub fn view(&self, job: &str, suspects: &[String]) -> Option<SchedulerView> {
         let info = self.job(job)?;
-        let states = (!silent.is_empty())
-            .then(|| self.ask("sinfo", &["-h", "-N", "-n", &hostlist::compress(silent), "-o", "%N %T"]))
+        let states = (!suspects.is_empty())
+            .then(|| self.ask("sinfo", &["-h", "-N", "-n", &hostlist::compress(suspects), "-o", "%N %T"]))
             .flatten();
         let lost = states.iter().flat_map(|text| text.lines()).filter_map(|line| line.split_once(' '));
         let lost =

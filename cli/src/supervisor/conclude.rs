@@ -57,7 +57,7 @@ impl Conclusion<'_> {
                 .groups()
                 .any(|(_, group)| matches!(group.fate.exit, Some(Exit::Signal(libc::SIGTERM | libc::SIGKILL))));
         if was_cut_short && ending.stopped.is_none() && ending.exit != Some(Exit::Code(0)) {
-            ending.scheduler = self.slurm.and_then(|slurm| slurm.view(&key.job, &diagnose::silent_nodes(&step)));
+            ending.scheduler = self.slurm.and_then(|slurm| slurm.view(&key.job, &suspect_nodes(&step)));
         }
         let stopped = ending.stopped;
         step.ending = Some(ending);
@@ -153,6 +153,14 @@ impl Conclusion<'_> {
         history::recall(self.store, step, signatures, &mut verdict);
         (brief(step, &verdict, self.said), verdict.cause)
     }
+}
+
+/// The nodes whose state is worth asking for. One that Slurm has given up on may still have reported.
+fn suspect_nodes(step: &Step) -> Vec<String> {
+    let has_lost_one =
+        step.nodes.iter().flat_map(|node| &node.slurm_messages).any(|(_, line)| line.contains("NODE FAILURE"));
+    let reported = step.nodes.iter().filter(|_| has_lost_one).map(|node| node.name.clone());
+    reported.chain(diagnose::silent_nodes(step)).collect()
 }
 
 fn brief(step: &Step, verdict: &Verdict, said: &[String]) -> Vec<String> {
