@@ -93,7 +93,7 @@ fn ranks_that_catch_the_signal_of_scancel_were_still_cancelled() {
 
 #[test]
 fn a_failed_node_and_preemption_are_named() {
-    let lines = "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\nPartitionName=urgent Nodes=ALL PriorityTier=9";
+    let lines = "ReturnToService=0\nPreemptType=preempt/partition_prio\nPreemptMode=CANCEL\nPartitionName=urgent Nodes=ALL PriorityTier=9";
     let cluster = Cluster::with().slurm_conf(lines).may_drain().start();
     let launch = format!("{} --exclusive nice {} compute", MPICH4.srun(), applications(MPICH4));
     let job = cluster.spawn(&launch);
