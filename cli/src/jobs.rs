@@ -1,11 +1,10 @@
 //! Finds a job's steps for the commands that are given one.
 
 use anyhow::bail;
+use mpi_check_core::config::Config;
 use mpi_check_core::record::{JobSpec, LAUNCHER_STEP, Step, StepKey, Store};
 
-use crate::commands::Context;
-use crate::slurm::Slurm;
-use crate::slurm::conf::SlurmConf;
+use crate::slurm::{self, Slurm};
 use crate::{process, render, user};
 
 pub struct Jobs {
@@ -16,10 +15,10 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(context: &Context) -> Jobs {
-        let environment = process::lossy_environment(std::env::vars_os());
-        let cluster = SlurmConf::find(&environment).and_then(|conf| conf.get("ClusterName").map(str::to_lowercase));
-        Jobs { store: user::store(&context.config), slurm: Slurm::on_path(&environment), cluster }
+    pub fn new(config: &Config) -> Jobs {
+        let environment = process::own_environment();
+        let cluster = slurm::cluster_name(&environment);
+        Jobs { store: user::store(config), slurm: Slurm::on_path(&environment), cluster }
     }
 
     pub fn on_cluster(store: Store, slurm: Slurm, cluster: &str) -> Jobs {

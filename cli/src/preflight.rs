@@ -14,8 +14,9 @@ use mpi_check_core::launch::srun::{Component, SrunLine};
 use mpi_check_core::launch::{self, Basis, Launch, Placement, Prepared, Repair, code, multi_prog};
 use mpi_check_core::rankset::RankSet;
 
+use crate::process;
 use crate::slurm::conf::{self, SlurmConf};
-use crate::slurm::pmi;
+use crate::slurm::{self, pmi};
 
 /// A multi-prog file with more different commands than this is left to the nodes.
 const MAX_PROGRAMS: usize = 64;
@@ -62,9 +63,7 @@ impl Preflight {
     pub fn new(request: Request, config: &Config) -> anyhow::Result<Preflight> {
         let first = request.line.first().context("there is no launch command")?;
         let allocation = request.variable(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"]).map(String::from);
-        let needed = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER"].into_iter();
-        let slurm_variables =
-            needed.filter_map(|name| Some((name.into(), request.variable(&[name])?.into()))).collect();
+        let slurm_variables = slurm::variables(&request.environment);
         let mut preflight = Preflight {
             launch: Launch { line: request.line.clone(), allocation, ..Launch::default() },
             mpirun: None,
@@ -163,7 +162,7 @@ impl Preflight {
             "OMPI_MCA_orte_default_hostfile",
         ];
         if forks || (!parsed.names_hosts && request.variable(&host_lists).is_none()) {
-            self.host = Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
+            self.host = Some(process::host_name());
             self.basis = if is_plain { Basis::Node } else { Basis::Submission };
             self.launch.nodes = Some(1);
         } else if !parsed.names_hosts {
@@ -184,6 +183,19 @@ impl Preflight {
 
     pub fn programs(&self) -> impl Iterator<Item = &Program> {
         self.prepared.iter().map(|prepared| &prepared.program)
+    }
+
+    /// Whether no task can come to use MPI, on whichever node.
+    pub fn is_free_of_mpi(&self) -> bool {
+        // Each host has its own folders of these names, and may have another program there.
+        let is_shared = |path: &String| !["/tmp/", "/var/tmp/", "/dev/shm/"].iter().any(|own| path.starts_with(own));
+        let is_plain = |program: &Program| {
+            program.kind == Kind::Compiled
+                && program.mpi.is_none()
+                && program.faults.is_empty()
+                && program.path.as_ref().is_some_and(is_shared)
+        };
+        self.unclear.is_none() && self.basis == Basis::Submission && self.programs().all(is_plain)
     }
 
     pub fn problems(&mut self) -> Vec<Observation> {
@@ -230,10 +242,8 @@ impl Preflight {
 impl Request {
     /// A line as this process would start it.
     pub fn here(line: Vec<String>) -> anyhow::Result<Request> {
-        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        let environment = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
         let directory = std::env::current_dir().context("the working directory is gone")?;
-        Ok(Request { line, environment, directory, told: None })
+        Ok(Request { line, environment: process::own_environment(), directory, told: None })
     }
 
     fn variable(&self, names: &[&str]) -> Option<&str> {

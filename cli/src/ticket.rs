@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use mpi_check_core::Environment;
 use mpi_check_core::config::Config;
-use mpi_check_core::record::{Job, LAUNCHER_STEP, StepKey};
+use mpi_check_core::record::{GatherPoint, Job, LAUNCHER_STEP, StepKey};
 use mpi_check_protocol::{Choice, Mode, SUBMITTED_VARIABLE};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,8 @@ pub struct Ticket {
     pub trace: bool,
     pub run_by_srun: bool,
     pub config: Option<PathBuf>,
+    /// Where, on the host of srun, the nodes of a large step send their parts.
+    pub gather: Option<GatherPoint>,
 }
 
 /// What the tasks of a step are.

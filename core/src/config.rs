@@ -23,6 +23,8 @@ pub struct Config {
     pub grace: Option<Duration>,
     pub capture: bool,
     pub store: Option<PathBuf>,
+    /// The nodes of a step with at least this many send their parts to its srun, which stores them in batches.
+    pub gather_from: u32,
     #[serde(deserialize_with = "duration_or_never")]
     pub keep: Option<Duration>,
     /// Past this many bytes, or `max_records` files, a user's oldest records expire early. `None` is unlimited.
@@ -53,6 +55,7 @@ impl Default for Config {
             grace: Some(Duration::from_secs(30)),
             capture: true,
             store: None,
+            gather_from: 128,
             keep: Some(Duration::from_secs(30 * 24 * 3600)),
             max_size: Some(500 << 20),
             max_records: 10_000,

@@ -19,3 +19,8 @@ pub mod text;
 
 /// A process's environment variables. Bytes that are not UTF-8 are replaced.
 pub type Environment = std::collections::BTreeMap<String, String>;
+
+/// For serde: records leave out what is empty.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

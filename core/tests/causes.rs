@@ -32,7 +32,7 @@ fn no_code_is_defined_twice() {
     let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("knowledge/causes")).unwrap();
     let entries = |file: PathBuf| fs::read_to_string(file).unwrap().parse::<toml::Table>().unwrap().len();
     let defined: usize = files.map(|file| entries(file.unwrap().path())).sum();
-    assert_eq!(defined, Catalogue::built_in().iter().count());
+    assert_eq!(defined, Catalogue::load(&Default::default()).unwrap().iter().count());
 }
 
 /// Markdown would take `<` for a tag and `*` for emphasis, except within backticks.
@@ -72,7 +72,7 @@ fn index(catalogue: &Catalogue) -> String {
 #[test]
 fn the_manual_matches_the_catalogue() {
     let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
-    let catalogue = Catalogue::built_in();
+    let catalogue = Catalogue::load(&Default::default()).unwrap();
     let mut pages: Vec<_> = catalogue.iter().map(|cause| (format!("causes/{}.md", cause.code), page(cause))).collect();
     pages.push(("causes.md".to_owned(), index(&catalogue)));
     if std::env::var_os("UPDATE_DOCS").is_some() {

@@ -1,11 +1,11 @@
-//! Expiry.
+//! Expiry, and gathered parts.
 
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use mpi_check_core::config::Config;
-use mpi_check_core::record::{Step, StepKey, Store};
+use mpi_check_core::record::{Node, Step, StepKey, Store};
 
 struct Fixture {
     store: Store,
@@ -44,12 +44,13 @@ impl Fixture {
     fn prune(&self, config: &str) -> String {
         let config = Config::parse(Path::new("config.toml"), config).unwrap();
         let is_over = |step: &Step| step.key.submitted < 100;
-        let before = self.store.entries().unwrap();
+        let entries = || self.store.entries().unwrap().collect::<Vec<_>>();
+        let before = entries();
         let foretold = self.store.prune(&config, true, is_over).unwrap();
-        assert_eq!(self.store.entries().unwrap(), before);
+        assert_eq!(entries(), before);
         let pruned = self.store.prune(&config, false, is_over).unwrap();
         assert_eq!((foretold.removed, foretold.merged), (pruned.removed, pruned.merged));
-        let left = self.store.entries().unwrap().into_iter().rev();
+        let left = entries().into_iter().rev();
         left.map(|entry| entry.key.job + if entry.live { "*" } else { "" }).collect::<Vec<_>>().join(" ")
     }
 }
@@ -98,4 +99,23 @@ fn expiry_is_claimed_once_a_day() {
     assert!(!fixture.store.claim_expiry());
     date_back(&fixture.store.folder().join(".pruned"), 2);
     assert!(fixture.store.claim_expiry());
+}
+
+#[test]
+fn each_nodes_latest_account_counts_however_it_came() {
+    let (fixture, key) = (Fixture::new(), step(1).key);
+    let part = |writer: &str, says: &str| {
+        let node = Node { name: format!("{writer} {says}"), ..Node::default() };
+        (writer.to_owned(), Step { nodes: vec![node], ..Step::new(key.clone(), 1) })
+    };
+    let store = &fixture.store;
+    store.write_gathered(vec![part("a", "old"), part("b", "old"), part("c", "old"), part("c", "new")], "0", 9).unwrap();
+    store.write_gathered(vec![part("a", "new")], "0", 10).unwrap();
+    store.write_part(&part("b", "new").1, "b", 2).unwrap();
+    let merged = store.load(&key).unwrap();
+    let mut names: Vec<&str> = merged.nodes.iter().map(|node| node.name.as_str()).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["a new", "b new", "c new"]);
+    store.finish(&key, &merged).unwrap();
+    assert_eq!(store.live_steps().unwrap(), []);
 }

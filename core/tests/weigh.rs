@@ -8,7 +8,7 @@ fn seen(code: &str, role: Role, weight: u8, order: u64, rank: u32) -> Observatio
 }
 
 fn verdict(observations: &[Observation], known: Outcome) -> Verdict {
-    weigh(&Catalogue::built_in(), observations.to_vec(), known)
+    weigh(&Catalogue::load(&Default::default()).unwrap(), observations.to_vec(), known)
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 fn main() -> Result<(), Box<dyn Error>> {
     bindgen::builder()
         .header("../../include/spank_wrapper.h")
-        .allowlist_function("spank_(context|get_item|option_register|setenv|unsetenv)")
+        .allowlist_function("spank_(context|get_item|option_register|getenv|setenv|unsetenv)")
         .allowlist_function("slurm_(api_version|error|info|debug)")
         // An enum of every Slurm error, to which each release adds.
         .blocklist_type("slurm_err_t|spank_err_t")

@@ -19,14 +19,11 @@ pub fn register(hook: &Hook) -> Result {
     Ok(hook.spank.add_option(c"mpi-check", c"MODE", help, accept)?)
 }
 
-pub fn is_given() -> bool {
-    !VALUE.load(Ordering::Acquire).is_null()
-}
-
 /// Empty for the bare option.
 pub fn value() -> Option<String> {
+    let value = VALUE.load(Ordering::Acquire);
     // SAFETY: it is null or a C string that is never freed.
-    is_given().then(|| unsafe { CStr::from_ptr(VALUE.load(Ordering::Acquire)) }.to_string_lossy().into_owned())
+    (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) }.to_string_lossy().into_owned())
 }
 
 unsafe extern "C" fn accept(_: c_int, value: *const c_char, _: c_int) -> c_int {
@@ -35,7 +32,7 @@ unsafe extern "C" fn accept(_: c_int, value: *const c_char, _: c_int) -> c_int {
     // Some releases pass the bare option on to inner sruns in this spelling.
     let value = if value == c"(null)" { c"" } else { value };
     let mut complaint = None;
-    // On a node this runs as root, which only copies the value and compares it with "off"; the watcher reads it.
+    // On a node this runs as root, which only copies the value and compares it with modes; the watcher reads it.
     if slurm_spank::context() != Context::Node {
         guard::contain(|| {
             complaint = complain(&value.to_string_lossy(), &env::args_os().collect::<Vec<_>>());

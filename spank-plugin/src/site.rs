@@ -14,6 +14,8 @@ use crate::option;
 pub struct Site {
     pub command: PathBuf,
     pub config: Option<PathBuf>,
+    /// Whether the mode is `warn`, by the option or else by the config.
+    pub only_warns: bool,
 }
 
 /// Enough to turn us off without starting anything. The command reads the rest.
@@ -27,8 +29,8 @@ struct Switches {
 impl Site {
     /// `None` where we are turned off.
     pub fn find(hook: &Hook) -> Result<Option<Site>> {
-        let is_off = |mode: Option<String>| mode.is_some_and(|mode| mode == Mode::Off.name());
-        if is_off(option::value()) {
+        let chosen = option::value();
+        if chosen.as_deref() == Some(Mode::Off.name()) {
             return Ok(None);
         }
         let named = hook.argument("config");
@@ -38,12 +40,17 @@ impl Site {
             checked => Some(checked.map_err(|error| format!("cannot use the config {file}: {error}"))?),
         };
         let switches = config.as_deref().map(read_switches).transpose()?.unwrap_or_default();
-        if switches.enabled == Some(false) || (is_off(switches.mode) && !option::is_given()) {
+        let mode = chosen.or(switches.mode).unwrap_or_else(|| Mode::default().name().to_owned());
+        if switches.enabled == Some(false) || mode == Mode::Off.name() {
             return Ok(None);
         }
         let command = command_path().ok_or("cannot tell where the plugin is installed")?;
         let unusable = |error| format!("cannot use the command {}: {error}", command.display());
-        Ok(Some(Site { command: trust::roots_file(&command).map_err(unusable)?, config }))
+        Ok(Some(Site {
+            command: trust::roots_file(&command).map_err(unusable)?,
+            config,
+            only_warns: mode == Mode::Warn.name(),
+        }))
     }
 }
 

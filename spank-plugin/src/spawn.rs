@@ -7,17 +7,13 @@ use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
 use mpi_check_protocol::channel::Sender;
-use mpi_check_protocol::{VERSION, socket};
+use mpi_check_protocol::{SLURMS_VARIABLES, VERSION, socket};
 
 use crate::guard::Result;
 use crate::site::Site;
 
 /// Missing from the libc crate; the same on every architecture that Slurm runs on.
 const F_SETSIG: c_int = 10;
-
-/// What Slurm's commands need. The watcher runs outside the job's limits, so it gets slurmd's values: the job's would
-/// let a user have code of their own loaded there.
-const SLURMS_VARIABLES: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER"];
 
 pub struct User {
     pub uid: libc::uid_t,
@@ -43,6 +39,7 @@ pub fn start(site: &Site, role: &str, user: Option<User>) -> Result<Helper> {
     let shares_stderr = user.is_none();
     if user.is_some() {
         command.current_dir("/").stderr(Stdio::null());
+        // The watcher runs outside the job's limits, where the job's own values would let a user have code loaded.
         command.envs(SLURMS_VARIABLES.iter().filter_map(|name| Some((name, env::var_os(name)?))));
     }
     let outside = user.as_ref().and_then(|_| cgroup_outside_step());

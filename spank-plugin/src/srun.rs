@@ -11,7 +11,8 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, io, iter, ptr};
 
-use mpi_check_protocol::{Answer, INSIDE_VARIABLE, LaunchRequest, Question, REFUSED};
+use mpi_check_protocol::channel::Pending;
+use mpi_check_protocol::{Answer, INSIDE_VARIABLE, LaunchRequest, Question, REFUSED, WITHDRAWN_VARIABLE};
 use slurm_spank::Count;
 use slurm_spank::srun::{next_argument, setting};
 
@@ -22,9 +23,6 @@ use crate::spawn::{self, Helper};
 
 /// Marks an srun that replaced another, so that no repair can loop.
 const RELAUNCHED_VARIABLE: &str = "MPI_CHECK_RELAUNCHED";
-
-/// Tells the nodes that the command has failed here, so that they do not wait for the same fault again.
-pub const WITHDRAWN_VARIABLE: &str = "SLURM_MPI_CHECK_WITHDRAWN";
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(5);
 /// After a step that succeeded, and after one that failed.
@@ -40,6 +38,8 @@ struct Supervisor {
     helper: Helper,
     srun_pid: u32,
     nodes: u32,
+    /// The answer to the check before the queue, where srun has not waited for it.
+    check: Option<Pending>,
 }
 
 unsafe extern "C" {
@@ -80,19 +80,29 @@ pub fn check_launch(hook: &Hook) -> Result {
         srun: env::current_exe()?.to_string_lossy().into_owned(),
         relaunched,
     };
-    *SUPERVISOR.lock()? = Some(Supervisor { helper, srun_pid: process::id(), nodes: 0 });
+    // A check that can only warn goes on while srun asks for resources. Heterogeneous components need its variables now.
+    let joins_components = |word: &String| word == ":" || word.starts_with("--het") || word.starts_with("--pack");
+    let can_wait = site.only_warns && !request.line.iter().any(joins_components);
+    let check = helper.channel.pose(&Question::Launch(request), CHECK_DEADLINE).map_err(withdraw_nodes)?;
+    *SUPERVISOR.lock()? = Some(Supervisor { helper, srun_pid: process::id(), nodes: 0, check: Some(check) });
     // SAFETY: the handler stays loaded (`-z nodelete`) and ignores its argument.
     unsafe { on_exit(finish, ptr::null_mut()) };
-    consult(&Question::Launch(request), CHECK_DEADLINE)
+    if can_wait { Ok(()) } else { await_check() }
+}
+
+fn await_check() -> Result {
+    obey(|supervisor| supervisor.check.take().map_or(Ok(Answer::default()), |check| check.wait(CHECK_DEADLINE)))
 }
 
 pub fn announce_step(hook: &Hook) -> Result {
+    await_check()?;
     let get = |item| hook.spank.get(item);
     let nodes = get(Count::Nodes)?;
     SUPERVISOR.lock()?.iter_mut().for_each(|supervisor| supervisor.nodes = nodes);
     let (job, step, tasks) = (get(Count::Job)?, get(Count::Step)?, get(Count::Tasks)?);
     let environment = as_text(&env::vars_os().collect::<Vec<_>>());
-    consult(&Question::StepCreated { job, step, tasks, nodes, environment }, CHECK_DEADLINE)
+    let question = Question::StepCreated { job, step, tasks, nodes, environment };
+    obey(|supervisor| supervisor.helper.channel.ask(&question, CHECK_DEADLINE))
 }
 
 extern "C" fn finish(status: c_int, _: *mut c_void) {
@@ -100,9 +110,14 @@ extern "C" fn finish(status: c_int, _: *mut c_void) {
         return;
     }
     // A child that srun forked has a copy of this handler, and perhaps of a lock that is held.
-    let Some(supervisor) = SUPERVISOR.try_lock().ok().and_then(|mut supervisor| supervisor.take()) else { return };
+    let Some(mut supervisor) = SUPERVISOR.try_lock().ok().and_then(|mut supervisor| supervisor.take()) else { return };
     guard::contain(|| {
         if supervisor.srun_pid != process::id() {
+            return Ok(());
+        }
+        // An srun that made no step has not heard the check yet.
+        let check = supervisor.check.take().map(|check| check.wait(CHECK_DEADLINE)).transpose().map_err(lost)?;
+        if check.is_some_and(|answer| answer.done) {
             return Ok(());
         }
         let deadline = VERDICT_DEADLINES[usize::from(status != 0)] + VERDICT_TIME_PER_NODE * supervisor.nodes;
@@ -117,13 +132,11 @@ extern "C" fn finish(status: c_int, _: *mut c_void) {
     });
 }
 
-/// Asks the supervisor, if there still is one, and does as it says.
-fn consult(question: &Question, deadline: Duration) -> Result {
+/// Gets an answer of the supervisor, if there still is one, and does as it says.
+fn obey(ask: impl FnOnce(&mut Supervisor) -> io::Result<Answer>) -> Result {
     // Taken out meanwhile, so that a failure, a refusal or a relaunch ends it.
-    let Some(supervisor) = SUPERVISOR.lock()?.take() else { return Ok(()) };
-    let tell_nodes = |_: &_| set_variables(&[(WITHDRAWN_VARIABLE.to_owned(), Some("1".to_owned()))].into());
-    let Answer { refuse, relaunch, variables, done, .. } =
-        supervisor.helper.channel.ask(question, deadline).inspect_err(tell_nodes).map_err(lost)?;
+    let Some(mut supervisor) = SUPERVISOR.lock()?.take() else { return Ok(()) };
+    let Answer { refuse, relaunch, variables, done, .. } = ask(&mut supervisor).map_err(withdraw_nodes)?;
     if refuse {
         process::exit(REFUSED.into());
     }
@@ -133,6 +146,11 @@ fn consult(question: &Question, deadline: Duration) -> Result {
     set_variables(&variables);
     *SUPERVISOR.lock()? = Some(supervisor).filter(|_| !done);
     Ok(())
+}
+
+fn withdraw_nodes(error: io::Error) -> &'static str {
+    set_variables(&[(WITHDRAWN_VARIABLE.to_owned(), Some("1".to_owned()))].into());
+    lost(error)
 }
 
 fn lost(error: io::Error) -> &'static str {

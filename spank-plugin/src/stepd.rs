@@ -7,16 +7,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use mpi_check_protocol::{Event, now};
+use mpi_check_protocol::{EXTERN_STEP, Event, INTERACTIVE_STEP, WITHDRAWN_VARIABLE, now};
 use slurm_spank::Count;
 
 use crate::guard::{Hook, Result};
 use crate::relay::Relay;
 use crate::site::Site;
 use crate::spawn::{self, Helper, User};
-
-const EXTERN_STEP: u32 = 0xffff_fffc;
-const INTERACTIVE_STEP: u32 = 0xffff_fffa;
 
 const TELL_DEADLINE: Duration = Duration::from_secs(1);
 /// srun hears of the last exit only after this, and then looks for the record.
@@ -32,6 +29,9 @@ pub fn start_watcher(hook: &Hook) -> Result {
     let spank = &hook.spank;
     if matches!(spank.get(Count::Step)?, EXTERN_STEP | INTERACTIVE_STEP) {
         return Ok(());
+    }
+    if spank.has_flag(WITHDRAWN_VARIABLE) {
+        return Ok(spank.unset_variable(WITHDRAWN_VARIABLE)?);
     }
     let Some(site) = Site::find(hook)? else { return Ok(()) };
     let user = User { uid: spank.get(Count::Uid)?, gid: spank.get(Count::Gid)?, groups: spank.groups()? };

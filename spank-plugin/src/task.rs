@@ -8,9 +8,9 @@ use std::{env, process};
 use mpi_check_protocol::{OutputFile, Question, REFUSED, TaskStart, View};
 use slurm_spank::Count;
 
-use crate::guard::{self, Hook, Result};
+use crate::guard::{Hook, Result};
 use crate::option;
-use crate::srun::WITHDRAWN_VARIABLE;
+
 use crate::stepd::{RELAY, WATCHER};
 
 /// All tasks of a node wait at the same time, so this is also the longest delay of the step.
@@ -22,10 +22,7 @@ pub fn prepare(hook: &Hook) -> Result {
     let lossy = |text: OsString| text.to_string_lossy().into_owned();
     let variable = |entry: String| entry.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
     let environment: BTreeMap<_, _> = spank.environment()?.into_iter().map(lossy).filter_map(variable).collect();
-    if environment.contains_key(WITHDRAWN_VARIABLE) {
-        guard::withdraw();
-        return Ok(());
-    }
+
     let task = spank.get(Count::LocalTask)?;
     let start = TaskStart {
         task,

@@ -37,7 +37,8 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
     let signatures = Signatures::load(&context.config)?;
     let word = match arguments.targets.as_slice() {
         [] => {
-            let Explained { subject, verdict, .. } = explain_job::latest_failure(&Jobs::new(context), &signatures)?;
+            let Explained { subject, verdict, .. } =
+                explain_job::latest_failure(&Jobs::new(&context.config), &signatures)?;
             answer(&subject, &verdict, context)?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -45,7 +46,8 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
         _ => None,
     };
     if let Some(job) = word.and_then(|word| word.parse().ok())
-        && let Some(Explained { subject, verdict, .. }) = explain_job::explain(&job, &Jobs::new(context), &signatures)?
+        && let Some(Explained { subject, verdict, .. }) =
+            explain_job::explain(&job, &Jobs::new(&context.config), &signatures)?
     {
         answer(&subject, &verdict, context)?;
         return Ok(ExitCode::SUCCESS);
@@ -70,18 +72,14 @@ fn job_in(file: &str) -> String {
 }
 
 /// Prints a verdict as text or as JSON. `subject` is what failed, such as "job 4711".
-pub fn answer(subject: &str, verdict: &Verdict, context: &Context) -> io::Result<()> {
+fn answer(subject: &str, verdict: &Verdict, context: &Context) -> io::Result<()> {
     if context.json { render::json(verdict) } else { render::verdict::print(subject, verdict) }
 }
 
 /// The verdict on the logs of one job. `known` is its outcome where the scheduler tells it.
 pub fn explain_files(signatures: &Signatures, files: &[PathBuf], known: Outcome) -> anyhow::Result<Verdict> {
-    Ok(signatures.verdict(read_files(signatures, files)?, known))
-}
-
-/// Reads logs, with a progress bar on a terminal.
-pub fn read_files(signatures: &Signatures, files: &[PathBuf]) -> anyhow::Result<Vec<Reading>> {
-    files.iter().map(|path| read(signatures, path)).collect()
+    let readings = files.iter().map(|path| read(signatures, path)).collect::<anyhow::Result<_>>()?;
+    Ok(signatures.verdict(readings, known))
 }
 
 fn read(signatures: &Signatures, path: &Path) -> anyhow::Result<Reading> {

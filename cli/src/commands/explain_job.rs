@@ -41,11 +41,10 @@ pub fn explain(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::
 
 /// The latest job with a step that failed.
 pub fn latest_failure(jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Explained> {
-    let keys: Vec<StepKey> = jobs.store.entries()?.into_iter().map(|entry| entry.key).collect();
-    for job in keys.chunk_by(StepKey::is_same_job) {
+    for job in jobs.store.jobs()? {
         let has_failed = |step: Step| !jobs.is_running(&step) && explain_step(&step, false, signatures).cause.is_some();
         if job.iter().filter_map(|key| jobs.store.load(key).ok()).any(has_failed)
-            && let Some(explained) = from_records(job, jobs, signatures)?
+            && let Some(explained) = from_records(&job, jobs, signatures)?
         {
             return Ok(explained);
         }
@@ -61,14 +60,14 @@ fn from_records(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> anyho
     for step in jobs.load(keys) {
         let mut step = step?;
         let is_running = jobs.is_running(&step);
-        if is_running && step.uses_mpi() && step.key.step != "batch" {
+        if is_running && step.uses_mpi() && !step.is_batch() {
             step.stacks = sampling::sample(&step, &jobs.store, Some(&jobs.slurm));
         }
         if step.ending.is_none() {
             locate_crash(&mut step);
         }
         let verdict = explain_step(&step, is_running, signatures);
-        let is_script = step.key.step == "batch" || !step.uses_mpi();
+        let is_script = step.is_batch() || !step.uses_mpi();
         let has_cause = verdict.cause.is_some();
         let matter = (
             has_cause,

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use mpi_check_core::diagnose::{Class, Outcome, explain_step};
+use mpi_check_core::inspect::file_name;
 use mpi_check_core::logs::Signatures;
 use mpi_check_core::record::{Step, StepKey};
 use mpi_check_protocol::Micros;
@@ -46,13 +47,9 @@ struct Row {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let (jobs, signatures) = (Jobs::new(context), Signatures::load(&context.config)?);
-    let keys: Vec<StepKey> = jobs.store.entries()?.into_iter().map(|entry| entry.key).collect();
-    let rows: Vec<Row> = keys
-        .chunk_by(StepKey::is_same_job)
-        .take(arguments.limit)
-        .filter_map(|job| row(job, &jobs, &signatures))
-        .collect();
+    let (jobs, signatures) = (Jobs::new(&context.config), Signatures::load(&context.config)?);
+    let rows: Vec<Row> =
+        jobs.store.jobs()?.take(arguments.limit).filter_map(|job| row(&job, &jobs, &signatures)).collect();
     if context.json {
         render::json(&serde_json::json!({ "jobs": rows }))?;
     } else if rows.is_empty() {
@@ -88,9 +85,9 @@ fn row(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
     let judged = steps.iter().map(|step| (step, explain_step(step, jobs.is_running(step), signatures)));
     let (step, verdict) = judged.max_by_key(|(step, verdict)| {
         let order = if verdict.cause.is_some() { Micros::MAX - step.started } else { step.started };
-        (verdict.cause.is_some(), verdict.outcome != Outcome::Ok, step.key.step != "batch", order)
+        (verdict.cause.is_some(), verdict.outcome != Outcome::Ok, !step.is_batch(), order)
     })?;
-    let program = step.main_setup().map(|setup| setup.program.name.rsplit('/').next().unwrap_or_default().to_owned());
+    let program = step.main_setup().map(|setup| file_name(&setup.program.name).to_owned());
     Some(Row {
         job: step.key.job_name().to_owned(),
         cluster: step.key.cluster.clone(),

@@ -3,7 +3,7 @@
 mod check;
 mod diff;
 mod doctor;
-pub mod explain;
+mod explain;
 mod explain_job;
 mod inspect;
 mod internal;
@@ -13,7 +13,7 @@ mod report;
 mod run;
 mod show;
 mod stacks;
-pub mod stats;
+mod stats;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -38,7 +38,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let (jobs, signatures, spec) = (Jobs::new(context), Signatures::load(&context.config)?, &arguments.job);
+    let (jobs, signatures, spec) = (Jobs::new(&context.config), Signatures::load(&context.config)?, &arguments.job);
     let explained = explain_job::explain(spec, &jobs, &signatures)?;
     let explained = explained
         .with_context(|| format!("there is no record of job {spec}; `mpi-check list` shows the jobs that have one"))?;

@@ -23,12 +23,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let jobs = Jobs::new(context);
+    let jobs = Jobs::new(&context.config);
     let steps = jobs.steps(&arguments.job)?;
-    let running = steps
-        .iter()
-        .filter(|step| jobs.is_running(step))
-        .max_by_key(|step| (step.key.step != "batch", step.uses_mpi()));
+    let running =
+        steps.iter().filter(|step| jobs.is_running(step)).max_by_key(|step| (!step.is_batch(), step.uses_mpi()));
     let (step, samples): (&Step, _) = match (running, steps.iter().rfind(|step| !step.stacks.is_empty())) {
         (Some(step), _) => (step, sampling::sample(step, &jobs.store, Some(&jobs.slurm))),
         (None, Some(step)) => (step, step.stacks.clone()),

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
-use mpi_check_core::stats::{Key, NodeRow, Row, Tally};
+use mpi_check_core::stats::{Key, Row, Tally};
 use mpi_check_protocol::{SECOND, now};
-use serde::Serialize;
 
 use super::Context;
+use crate::render::stats::Answer;
 use crate::{render, user};
 
 /// Show what fails at this site: by cause, MPI, partition, week and node
@@ -26,20 +26,6 @@ pub struct Arguments {
     /// Answer in Prometheus' text format
     #[arg(long)]
     prometheus: bool,
-}
-
-#[derive(Serialize)]
-pub struct Answer {
-    /// `site` or `user`.
-    pub scope: &'static str,
-    pub total: Row,
-    pub causes: Vec<Row>,
-    pub stacks: Vec<Row>,
-    pub partitions: Vec<Row>,
-    pub weeks: Vec<Row>,
-    pub nodes: Vec<NodeRow>,
-    /// Files and lines that are no summaries.
-    pub skipped: u64,
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {

@@ -5,6 +5,7 @@ pub mod births;
 pub mod cgroup;
 mod handle;
 pub mod output;
+mod setup;
 pub mod signals;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ pub use ask::ask;
 pub use handle::Handle;
 use mpi_check_core::Environment;
 use procfs::process::{LimitValue, MMapPath, Process, Stat};
+pub use setup::predict_running;
 
 pub type Pid = u32;
 
@@ -35,9 +37,13 @@ pub fn ancestors(pid: Pid) -> impl Iterator<Item = Stat> {
     std::iter::successors(stat(pid), |child| stat(child.ppid.cast_unsigned())).skip(1)
 }
 
-pub fn lossy_environment(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Environment {
+fn lossy_environment(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Environment {
     let lossy = |text: OsString| text.to_string_lossy().into_owned();
     variables.into_iter().map(|(name, value)| (lossy(name), lossy(value))).collect()
+}
+
+pub fn own_environment() -> Environment {
+    lossy_environment(std::env::vars_os())
 }
 
 /// What it was started with. Empty in the moment of an exec, and once it has ended.

@@ -1,6 +1,6 @@
 //! Draws the problems of a launch as the few lines that come before it.
 
-use mpi_check_core::diagnose::{Confidence, Observation, Role};
+use mpi_check_core::diagnose::{Observation, Role};
 use mpi_check_core::text::shell_line;
 
 /// More would bury the first.
@@ -8,12 +8,10 @@ const MAX_PROBLEMS: usize = 3;
 
 /// For [`say`](super::say). Empty if nothing is worth saying at a launch. A mere warning is one line.
 pub fn lines(problems: &[Observation], refused: bool) -> Vec<String> {
-    let is_worth_saying = |seen: &&Observation| match seen.role {
-        Role::Cause => seen.confidence > Confidence::Possible,
-        role => role == Role::Warning,
-    };
-    let (causes, warnings): (Vec<_>, Vec<_>) =
-        problems.iter().filter(is_worth_saying).partition(|seen| seen.role == Role::Cause);
+    let (causes, warnings): (Vec<_>, Vec<_>) = problems
+        .iter()
+        .filter(|seen| seen.is_worth_saying() || seen.role == Role::Warning)
+        .partition(|seen| seen.role == Role::Cause);
     let mut lines = Vec::new();
     for (index, cause) in causes.iter().take(MAX_PROBLEMS).enumerate() {
         let mut sentences: Vec<String> = cause.details.iter().map(|detail| format!("{detail}.")).collect();

@@ -2,11 +2,25 @@
 
 use mpi_check_core::stats::{Key, NodeRow, Row, Tally};
 use mpi_check_core::text::count;
+use serde::Serialize;
 
 use super::table;
-use crate::commands::stats::Answer;
 
 const MOST_ROWS: usize = 30;
+
+#[derive(Serialize)]
+pub struct Answer {
+    /// `site` or `user`.
+    pub scope: &'static str,
+    pub total: Row,
+    pub causes: Vec<Row>,
+    pub stacks: Vec<Row>,
+    pub partitions: Vec<Row>,
+    pub weeks: Vec<Row>,
+    pub nodes: Vec<NodeRow>,
+    /// Files and lines that are no summaries.
+    pub skipped: u64,
+}
 
 pub fn tables(answer: &Answer) -> Vec<String> {
     let (whose, total) = (if answer.scope == "site" { "at this site" } else { "of yours" }, &answer.total);

@@ -7,8 +7,7 @@ use mpi_check_core::config::Config;
 use mpi_check_core::record::{Job, StepKey};
 use mpi_check_protocol::{SECOND, now};
 
-use crate::slurm::conf::SlurmConf;
-use crate::{process, ticket, user};
+use crate::{process, slurm, ticket, user};
 
 /// The cluster of launches that have nothing to do with Slurm.
 pub const NO_CLUSTER: &str = "local";
@@ -27,7 +26,7 @@ pub fn of_launch(environment: &Environment, config: &Config, by_srun: bool) -> (
         partition: variable(queue),
         ..Job::default()
     };
-    let known = user::store(config).entries().unwrap_or_default();
+    let known = || user::store(config).entries().into_iter().flatten().map(|entry| entry.key);
     let today = now() / SECOND;
     let (mut key, job) = if let Some(id) = variable("SLURM_JOB_ID") {
         (ticket::slurm_key(environment, &id, &step), ticket::slurm_job(environment))
@@ -42,19 +41,13 @@ pub fn of_launch(environment: &Environment, config: &Config, by_srun: bool) -> (
         (StepKey { job: id + &index.unwrap_or_default(), ..local }, under("lsf", "LSB_JOBNAME", "LSB_QUEUE"))
     } else {
         // The time makes an ID that no scheduler gives, and launches within one second count on from it.
-        let latest = known
-            .iter()
-            .filter_map(|entry| entry.key.job.parse::<u64>().ok())
-            .filter(|id| id.abs_diff(today) < 3600)
-            .max();
-        let cluster =
-            by_srun.then(|| SlurmConf::find(environment)?.get("ClusterName").map(str::to_lowercase)).flatten();
+        let latest = known().filter_map(|key| key.job.parse::<u64>().ok()).filter(|id| id.abs_diff(today) < 3600).max();
+        let cluster = by_srun.then(|| slurm::cluster_name(environment)).flatten();
         let job = max(today, latest.map_or(0, |latest| latest + 1)).to_string();
         (StepKey { job, submitted: today, cluster: cluster.unwrap_or(local.cluster.clone()), ..local }, Job::default())
     };
     if key.submitted == 0 {
-        let same =
-            known.iter().map(|entry| &entry.key).find(|other| (&other.job, &other.cluster) == (&key.job, &key.cluster));
+        let same = known().find(|other| (&other.job, &other.cluster) == (&key.job, &key.cluster));
         key.submitted =
             same.map(|other| other.submitted).filter(|submitted| submitted + LONGEST_JOB > today).unwrap_or(today);
     }

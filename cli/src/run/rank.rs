@@ -107,7 +107,7 @@ fn consult_watcher(ticket: &Ticket, words: &[OsString], mark: &str) -> io::Resul
     }
     watcher.spawn()?;
     drop(watcher);
-    let mut environment = process::lossy_environment(env::vars_os());
+    let mut environment = process::own_environment();
     environment.extend([(ticket::VARIABLE.to_owned(), ticket.encode()), (INSIDE_VARIABLE.to_owned(), mark.to_owned())]);
     let located = [locate(&words[0])];
     let start = TaskStart {

@@ -9,13 +9,10 @@ use std::time::Duration;
 
 use mpi_check_core::record::SchedulerView;
 use mpi_check_core::{Environment, hostlist};
-use mpi_check_protocol::{INSIDE_VARIABLE, Micros, SECOND, now};
+use mpi_check_protocol::{Micros, SECOND, now};
 
 /// For a question to the controller.
 const PATIENCE: Duration = Duration::from_secs(3);
-
-/// What the commands need to find their libraries and their cluster. A job's other variables would act as options.
-const KEPT_VARIABLES: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"];
 
 #[derive(Clone, Debug)]
 pub struct Slurm {
@@ -35,8 +32,7 @@ impl Slurm {
     }
 
     pub fn on_path(environment: &Environment) -> Slurm {
-        let kept = KEPT_VARIABLES.iter().filter_map(|&name| Some((name.to_owned(), environment.get(name)?.clone())));
-        Slurm { folder: None, environment: kept.chain([(INSIDE_VARIABLE.to_owned(), "1".to_owned())]).collect() }
+        Slurm { folder: None, environment: super::variables(environment) }
     }
 
     /// What it printed, and whether it succeeded. `None` if it is missing or late.

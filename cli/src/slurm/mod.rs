@@ -8,6 +8,30 @@ mod control;
 
 pub use control::Slurm;
 use mpi_check_core::Environment;
+use mpi_check_protocol::{INSIDE_VARIABLE, SLURMS_VARIABLES};
+
+use std::ops::RangeInclusive;
+
+/// What Slurm's commands get of an environment. The plugin leaves those commands alone.
+pub fn variables(environment: &Environment) -> Environment {
+    let names = SLURMS_VARIABLES.into_iter().chain(["SLURM_JWT"]);
+    let kept = names.filter_map(|name| Some((name.to_owned(), environment.get(name)?.clone())));
+    kept.chain([(INSIDE_VARIABLE.to_owned(), "1".to_owned())]).collect()
+}
+
+pub fn cluster_name(environment: &Environment) -> Option<String> {
+    conf::SlurmConf::find(environment)?.get("ClusterName").map(str::to_lowercase)
+}
+
+/// The ports on which nodes can reach an srun, where a firewall leaves only those. Port 0 stands for any.
+pub fn srun_ports(environment: &Environment) -> RangeInclusive<u16> {
+    let named = || {
+        let conf = conf::SlurmConf::find(environment)?;
+        let (first, last) = conf.get("SrunPortRange")?.split_once('-')?;
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    named().unwrap_or(0..=0)
+}
 
 /// Whether the site runs a script in each task that may still change its environment.
 pub fn has_task_prolog(environment: &Environment) -> bool {
@@ -16,6 +40,6 @@ pub fn has_task_prolog(environment: &Environment) -> bool {
 
 /// The config that the plugin is given, so that commands look for records where it puts them.
 pub fn plugin_config() -> Option<std::path::PathBuf> {
-    let environment = crate::process::lossy_environment(std::env::vars_os());
+    let environment = crate::process::own_environment();
     plugstack::find(&plugstack::file(&environment)?)?.config.filter(|config| config.exists())
 }

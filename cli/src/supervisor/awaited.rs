@@ -3,24 +3,82 @@
 //! block, so it writes only once it has seen that they can.
 
 use std::collections::HashSet;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use mpi_check_core::record::{Ending, Exit, SUPERVISOR, Step};
+use mpi_check_core::config::Config;
+use mpi_check_core::record::{Ending, Exit, SUPERVISOR, Step, StepKey};
+use mpi_check_protocol::socket;
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::process::getuid;
 
 use super::conclude::NODE_PATIENCE;
 use super::follow::State;
+use crate::user;
 
 /// A part younger than this shows that the store takes writes.
 const FRESH: Duration = Duration::from_secs(1);
+
+const VOUCH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn runs_in_a_step() -> bool {
     std::fs::read_to_string("/proc/self/cgroup").is_ok_and(|cgroups| cgroups.contains("/step_"))
 }
 
+fn socket_name(job: &StepKey) -> String {
+    format!("mpi-check/{}/{}/{}", getuid().as_raw(), job.job, job.cluster)
+}
+
+fn is_own(connection: impl AsFd) -> bool {
+    sockopt::socket_peercred(connection).is_ok_and(|peer| peer.uid == getuid())
+}
+
+/// In the watcher of a batch script: answers each of the job's supervisors once a write has come back from the store.
+pub fn vouch_for_store(job: &StepKey, config: &Config) -> io::Result<()> {
+    let (listener, config) =
+        (UnixListener::bind_addr(&SocketAddr::from_abstract_name(socket_name(job))?)?, config.clone());
+    let serve = move || {
+        for mut asker in listener.incoming().map_while(Result::ok).filter(|asker| is_own(asker)) {
+            // A store that fails does not block, and the supervisor tells the user why it fails.
+            let _ = user::store(&config).try_writing();
+            let _ = asker.write_all(&[1]);
+        }
+    };
+    thread::Builder::new().spawn(serve).map(drop)
+}
+
+/// Whether a write would come back. `None` where no batch script's watcher is there to ask.
+pub fn store_answers(job: &StepKey) -> Option<bool> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let watcher = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
+    match rustix::net::connect(&watcher, &SocketAddrUnix::new_abstract_name(socket_name(job).as_bytes()).ok()?) {
+        // It has not taken up the earlier questions.
+        Err(Errno::AGAIN) => Some(false),
+        Ok(()) if is_own(&watcher) => {
+            Some(socket::wait(&watcher, PollFlags::IN, Instant::now() + VOUCH_PATIENCE).is_ok())
+        }
+        _ => None,
+    }
+}
+
 impl State {
+    pub(super) fn may_write(&self) -> bool {
+        !self.is_awaited || store_answers(&self.following.header.key).unwrap_or(true)
+    }
+
+    pub(super) fn may_conclude(&self, ending: &Ending) -> bool {
+        let guess = || ending.stopped.is_some() || self.store_shows_life(ending);
+        !self.is_awaited || store_answers(&self.following.header.key).unwrap_or_else(guess)
+    }
+
     /// Whether a node has written around the launch's end.
-    pub(super) fn store_shows_life(&self, ending: &Ending) -> bool {
+    fn store_shows_life(&self, ending: &Ending) -> bool {
         if self.step.as_ref().is_some_and(Step::nodes_have_finished)
             || self.last_news.is_some_and(|news| news.elapsed() < FRESH)
         {

@@ -12,7 +12,7 @@ use mpi_check_core::{history, hostlist, launch};
 use mpi_check_protocol::Mode;
 
 use super::summarize::summarize;
-use super::{OVER_NOTE, admit, locate_crash, own_logs, signatures};
+use super::{OVER_NOTE, admit, locate_crash, own_logs};
 use crate::render;
 use crate::slurm::Slurm;
 
@@ -66,14 +66,12 @@ impl Conclusion<'_> {
         }
         locate_crash(&mut step);
         // Loading them is the largest cost here, and a step that went well does without.
-        let signatures = LazyCell::new(|| signatures(self.config));
-        if step.groups().any(|(_, group)| group.fate.is_failure())
-            && let Some(signatures) = signatures.as_ref().filter(|_| self.config.capture)
-        {
-            own_logs::find(&mut step, signatures);
+        let signatures = LazyCell::new(|| Signatures::load_or_built_in(self.config));
+        if self.config.capture && step.groups().any(|(_, group)| group.fate.is_failure()) {
+            own_logs::find(&mut step, &signatures);
         }
         step.condense();
-        let (mut lines, cause) = self.judge(&step, || signatures.as_ref());
+        let (mut lines, cause) = self.judge(&step, || &signatures);
         if let Err(error) = self.store.finish(key, &step) {
             lines.push(format!("this step is not recorded: {error}"));
         }
@@ -122,20 +120,16 @@ impl Conclusion<'_> {
     }
 
     /// What to say, and why the step failed.
-    fn judge<'s>(
-        &self,
-        step: &Step,
-        signatures: impl FnOnce() -> Option<&'s Signatures>,
-    ) -> (Vec<String>, Option<Finding>) {
+    fn judge<'s>(&self, step: &Step, signatures: impl FnOnce() -> &'s Signatures) -> (Vec<String>, Option<Finding>) {
         let mut said = self.said.to_vec();
         let problems = launch::judge(&step.launch, &step.placements());
         if step.stopped() == Some(Stop::Refused) {
             // One that the supervisor itself refused has been explained.
             let lines = if step.nodes.is_empty() { Vec::new() } else { admit(problems, Mode::Strict, &mut said).0 };
-            return (lines, signatures().and_then(|known| diagnose::explain_step(step, false, known).cause));
+            return (lines, diagnose::explain_step(step, false, signatures()).cause);
         }
         // A batch script fails for many reasons, which its launches have told; only an MPI program of its own counts.
-        let is_script = step.key.step == "batch"
+        let is_script = step.is_batch()
             && step.groups().any(|(_, group)| group.fate.inner_exit.is_some_and(|exit| !exit.is_failure()));
         let is_spotless = step.ending.as_ref().is_some_and(|ending| ending.exit == Some(Exit::Code(0)))
             && problems.is_empty()
@@ -144,7 +138,7 @@ impl Conclusion<'_> {
             && step.groups().all(|(_, group)| !group.fate.is_failure());
         let lacks_its_mpi = problems.iter().any(|seen| seen.code == launch::code::NO_LIBRARY);
         let is_ours = step.uses_mpi() || lacks_its_mpi || !said.is_empty();
-        let Some(signatures) = (is_ours && !is_spotless).then(signatures).flatten() else {
+        let Some(signatures) = (is_ours && !is_spotless).then(signatures) else {
             return Default::default();
         };
         let mut verdict = diagnose::explain_step(step, false, signatures);

@@ -132,8 +132,8 @@ pub(super) struct State {
     pub parts: Vec<String>,
     /// When they last changed.
     pub last_news: Option<Instant>,
-    /// Slurm waits for this process, so it writes only where a node has just done so.
-    is_awaited: bool,
+    /// Slurm waits for this process, so it writes only where a watcher has just done so.
+    pub is_awaited: bool,
     expiry: Option<Expiry>,
     pub step: Option<Step>,
     piped_output: [String; 2],
@@ -175,7 +175,8 @@ impl State {
     pub fn write_header(&mut self) {
         self.version += 1;
         self.recorded.store(true, Ordering::Relaxed);
-        if let Err(error) = self.store.write_part(&self.following.header, SUPERVISOR, self.version)
+        if self.may_write()
+            && let Err(error) = self.store.write_part(&self.following.header, SUPERVISOR, self.version)
             && !std::mem::replace(&mut self.has_complained, true)
         {
             (self.say)(&[format!("this step is not recorded: {error}")]);
@@ -183,7 +184,9 @@ impl State {
     }
 
     fn start_expiry(&mut self) {
-        self.expiry.get_or_insert_with(|| Expiry::start(&self.following));
+        if self.expiry.is_none() && self.store.is_expiry_due() && self.may_write() {
+            self.expiry = Some(Expiry::start(&self.following));
+        }
     }
 
     fn read_output(&mut self) -> bool {
@@ -245,7 +248,7 @@ impl State {
             && step.unreported_ranks().is_empty()
             && step.groups().all(|(_, group)| group.fate.exit.is_some());
         if ranks_have_ended && !self.is_over && step.nodes.iter().any(|node| !node.leftovers.is_empty()) {
-            self.is_over = self.store.post(&step.key, OVER_NOTE, &()).is_ok();
+            self.is_over = self.may_write() && self.store.post(&step.key, OVER_NOTE, &()).is_ok();
             if !step.mode.enforces() {
                 (self.say)(&super::conclude::leftover_lines(step, &mut self.following.said));
             }
@@ -274,9 +277,11 @@ impl State {
             return Concluded::default();
         }
         self.recorded.store(true, Ordering::Relaxed);
-        if self.is_awaited && ending.stopped.is_none() && !self.store_shows_life(&ending) {
+        if !self.may_conclude(&ending) {
             let folder = self.store.folder().display();
-            (self.say)(&[format!("this step has no verdict: its nodes have not reported its end to {folder}")]);
+            (self.say)(&[format!(
+                "this step has no verdict: {folder} does not answer, or its nodes cannot write there"
+            )]);
             return Concluded { stopped: self.stop.map(|(why, ..)| why), ..Concluded::default() };
         }
         self.start_expiry();

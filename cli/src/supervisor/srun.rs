@@ -2,42 +2,39 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Write;
-use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
-use std::sync::mpsc;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::watcher::launcher_header;
 use mpi_check_core::Environment;
 use mpi_check_core::config::Config;
 use mpi_check_core::inspect::command::is_launcher;
 use mpi_check_core::inspect::{Inspector, Kind};
-use mpi_check_core::launch::Basis;
 use mpi_check_core::launch::srun::SrunLine;
+use mpi_check_core::launch::{self, Basis};
 use mpi_check_core::record::{Ending, Exit, Job, Step, StepKey, Stop};
 use mpi_check_protocol::channel::{Received, Receiver};
-use mpi_check_protocol::{Answer, Choice, LaunchRequest, Mode, Question, SECOND, SUBMITTED_VARIABLE, now, socket};
+use mpi_check_protocol::{
+    Answer, Choice, INTERACTIVE_STEP, LaunchRequest, Mode, Question, SECOND, SUBMITTED_VARIABLE, WITHDRAWN_VARIABLE,
+    now, socket,
+};
 use procfs::process::Stat;
 use rustix::event::{PollFd, PollFlags};
 
-use super::{Follower, Following, Stopper, admit, header};
+use super::terminal::Terminal;
+use super::{Follower, Following, Stopper, admit, gather, header, launcher_header};
 use crate::preflight::{Preflight, Request, Told};
+use crate::process;
 use crate::slurm::Slurm;
 use crate::ticket::{self, Tasks, Ticket};
-use crate::{process, render};
 
 /// After a step that succeeded, and after one that failed. Shorter than the plugin's patience, so that a store that
 /// hangs costs one line of ours and none of its.
 const VERDICT_DEADLINES: [Duration; 2] = [Duration::from_secs(4), Duration::from_secs(8)];
 const VERDICT_TIME_PER_NODE: Duration = Duration::from_millis(5);
-const INTERACTIVE_STEP: &str = "4294967290";
 
 struct Supervisor<'a> {
     config: &'a Config,
-    /// srun's standard error.
-    terminal: File,
+    terminal: Terminal,
     request: LaunchRequest,
     preflight: Option<Preflight>,
     ticket: Ticket,
@@ -49,7 +46,7 @@ struct Supervisor<'a> {
 pub fn supervise(channel: &Receiver, config: &Config, terminal: File) -> anyhow::Result<()> {
     let mut supervisor = Supervisor {
         config,
-        terminal,
+        terminal: Terminal::new(terminal),
         request: LaunchRequest::default(),
         preflight: None,
         ticket: Ticket::default(),
@@ -76,11 +73,6 @@ pub fn supervise(channel: &Receiver, config: &Config, terminal: File) -> anyhow:
 }
 
 impl Supervisor<'_> {
-    fn say(&self, lines: &[String]) {
-        // There is nowhere left to report a failure to print.
-        let _ = (&self.terminal).write_all(render::prefixed(lines).as_bytes());
-    }
-
     /// Until the job exists, its partition and account are known only if they were given.
     fn choice(&self, job: &Environment) -> Choice {
         let known = |name: &str, given: &Option<String>| job.get(name).or(given.as_ref()).cloned();
@@ -97,9 +89,12 @@ impl Supervisor<'_> {
             return Ok(Answer { done: self.request.option.is_some(), ..Answer::default() });
         }
         let mut preflight = self.preflight()?;
+        if preflight.is_free_of_mpi() && self.request.option.is_none() && !launch::concerns_any_task(&self.config.env) {
+            return Ok(withdrawal());
+        }
         if let Some(repair) = (mode == Mode::Fix).then(|| preflight.repair()).flatten() {
             if !self.request.relaunched {
-                self.say(&[repair.summary]);
+                self.terminal.say(&[repair.summary]);
             }
             if repair.line.is_some() && !self.request.relaunched {
                 return Ok(Answer { relaunch: repair.line, ..Answer::default() });
@@ -129,7 +124,7 @@ impl Supervisor<'_> {
         // The sruns that launchers start are never refused: the launcher would wait for its daemons for ever.
         let mode = if is_for_daemons(preflight) { Mode::Warn } else { mode };
         let (lines, refuse) = admit(preflight.problems(), mode, &mut self.said);
-        self.say(&lines);
+        self.terminal.say(&lines);
         refuse
     }
 
@@ -143,7 +138,7 @@ impl Supervisor<'_> {
         let mut variables = BTreeMap::new();
         let mut preflight = match (self.preflight.take(), self.choice(environment)) {
             (Some(preflight), _) => preflight,
-            (None, Choice { mode: Mode::Off, .. }) => return Ok(Answer { done: true, ..Answer::default() }),
+            (None, Choice { mode: Mode::Off, .. }) => return Ok(withdrawal()),
             // The roll-out turns out to include the job only now, when it is too late to repair it.
             (None, choice) => {
                 let preflight = self.preflight()?;
@@ -158,9 +153,13 @@ impl Supervisor<'_> {
         }
         self.nodes = nodes;
         let refuse = self.admit(&mut preflight, mode);
+        if nodes >= self.config.gather_from && !self.ticket.trace {
+            self.ticket.gather = gather::start(step, self.config, &self.request.environment, &self.terminal);
+            variables.insert(ticket::VARIABLE.to_owned(), Some(self.ticket.encode()));
+        }
         let launcher = self.launcher(&preflight);
         if launcher.is_some() && self.is_watched() {
-            return Ok(Answer { variables, done: true, ..Answer::default() });
+            return Ok(Answer { variables, done: self.ticket.gather.is_none(), ..Answer::default() });
         }
 
         let key = self.ticket.key_of(job, step, environment);
@@ -180,7 +179,7 @@ impl Supervisor<'_> {
         if let Some(process) = launcher.and_then(|launcher| process::open(launcher.pid.cast_unsigned())) {
             following.header = launcher_header(&mut Inspector::new(self.config), &process, own);
         }
-        self.follower = Some(self.follow(following)?);
+        self.follower = Some(Follower::start(following, self.terminal.proxy()?, self.terminal.isolation()));
         if refuse {
             self.end_as(Ending { at: now(), stopped: Some(Stop::Refused), ..Ending::default() });
         }
@@ -235,31 +234,8 @@ impl Supervisor<'_> {
 
     /// Whether a watcher stands above us, which then supervises the launcher that started this srun.
     fn is_watched(&self) -> bool {
-        let is_interactive = self.request.environment.get("SLURM_STEP_ID").is_some_and(|step| step == INTERACTIVE_STEP);
+        let is_interactive = self.request.environment.get("SLURM_STEP_ID") == Some(&INTERACTIVE_STEP.to_string());
         !is_interactive && process::ancestors(self.request.srun_pid).any(|stat| stat.comm == "slurmstepd")
-    }
-
-    /// A thread that a frozen store blocks cannot be killed. It must not hold srun's standard error open, or whoever
-    /// reads that would wait as well; so it gives up its descriptors, and another thread prints for it.
-    fn follow(&self, following: Following) -> anyhow::Result<Follower> {
-        let mut terminal = self.terminal.try_clone()?;
-        let descriptors: [RawFd; 2] = [terminal.as_raw_fd(), self.terminal.as_raw_fd()];
-        let (requests, queue) = mpsc::channel::<(String, mpsc::Sender<()>)>();
-        let printer = move || queue.into_iter().for_each(|(text, _done)| drop(terminal.write_all(text.as_bytes())));
-        thread::Builder::new().spawn(printer)?;
-        let say = move |lines: &[String]| {
-            let (done, printed) = mpsc::channel();
-            let _ = requests.send((render::prefixed(lines), done));
-            let _ = printed.recv();
-        };
-        // SAFETY: after `unshare` these are this thread's own copies, which nothing in it uses.
-        let isolate = move || unsafe {
-            if libc::unshare(libc::CLONE_FILES) == 0 {
-                libc::syscall(libc::SYS_close_range, 3, libc::c_int::MAX, 0);
-                descriptors.iter().for_each(|&descriptor| _ = libc::close(descriptor));
-            }
-        };
-        Ok(Follower::start(following, say, isolate))
     }
 
     fn end(&mut self, status: i32) -> Answer {
@@ -276,9 +252,18 @@ impl Supervisor<'_> {
         let patience = if is_recorded { deadline + VERDICT_TIME_PER_NODE * self.nodes } else { Duration::from_secs(1) };
         let concluded = follower.wait(Instant::now() + patience);
         if concluded.is_none() && is_recorded {
-            self.say(&["the store of records does not answer, so this step has no verdict".into()]);
+            self.terminal.say(&["the store of records does not answer, so this step has no verdict".into()]);
         }
         concluded?.stopped
+    }
+}
+
+/// Nothing of ours is to run for this step, here or on its nodes.
+fn withdrawal() -> Answer {
+    Answer {
+        done: true,
+        variables: [(WITHDRAWN_VARIABLE.to_owned(), Some("1".to_owned()))].into(),
+        ..Answer::default()
     }
 }
 

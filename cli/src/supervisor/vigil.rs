@@ -10,11 +10,13 @@ use mpi_check_core::text;
 use mpi_check_protocol::{Micros, SECOND, now};
 
 use super::follow::{State, Stopper};
-use super::{locate_crash, signatures};
+use super::locate_crash;
 use crate::{render, sampling};
 
 /// Most failing steps end by themselves within this time, and need no look.
 const SETTLE: Duration = Duration::from_secs(5);
+/// A step that is ending has news too. It is over within this time, and then no signatures need be loaded.
+const NEWS_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(1800);
 /// Shorter steps never make us ask the controller for their time limit.
 const LIMIT_ASKED_AFTER: Micros = 20 * SECOND;
@@ -24,6 +26,8 @@ const BEFORE_LIMIT: Micros = 20 * SECOND;
 #[derive(Default)]
 pub struct Vigil {
     signatures: Option<Signatures>,
+    /// Since when there is news that has not been judged, and when the last of it came.
+    news: Option<(Instant, Instant)>,
     suspect: Option<Suspect>,
     has_warned: bool,
     /// When to ask for the time limit next, once it has been asked.
@@ -45,9 +49,17 @@ impl Vigil {
                 group.fate.real_exit().is_some() || !group.stderr.is_empty() || !group.stdout.is_empty()
             });
         if has_news && has_signs {
-            self.signatures = self.signatures.take().or_else(|| signatures(&state.following.config));
-            let why = self.signatures.as_ref().and_then(|signatures| diagnose::suspicion(step, signatures));
-            let settled = Instant::now() + grace.map_or(SETTLE, |grace| grace.min(SETTLE));
+            self.news = Some((self.news.map_or_else(Instant::now, |(first, _)| first), Instant::now()));
+        }
+        let settle = grace.map_or(SETTLE, |grace| grace.min(SETTLE));
+        let is_look_due =
+            |suspect: &Option<Suspect>| suspect.as_ref().is_some_and(|suspect| suspect.next_look <= Instant::now());
+        let is_due =
+            |(first, _): &mut (Instant, _)| first.elapsed() >= NEWS_DELAY.min(settle) || is_look_due(&self.suspect);
+        if let Some((since, last)) = self.news.take_if(is_due) {
+            let signatures =
+                self.signatures.get_or_insert_with(|| Signatures::load_or_built_in(&state.following.config));
+            let (why, settled) = (diagnose::suspicion(step, signatures), last + settle);
             match &mut self.suspect {
                 // Output that goes on after an error shows that the job has survived it so far.
                 Some(suspect) if Some(suspect.why) == why => {
@@ -55,10 +67,10 @@ impl Vigil {
                         suspect.next_look = suspect.next_look.max(settled);
                     }
                 }
-                suspect => *suspect = why.map(|why| Suspect { why, since: Instant::now(), next_look: settled }),
+                suspect => *suspect = why.map(|why| Suspect { why, since, next_look: settled }),
             }
         }
-        if self.suspect.as_ref().is_some_and(|suspect| suspect.next_look <= Instant::now()) {
+        if is_look_due(&self.suspect) {
             self.look(state);
         }
         self.mind_time_limit(state);
@@ -115,7 +127,7 @@ impl Vigil {
 }
 
 fn take_stacks(state: &mut State) {
-    let Some(step) = state.step.as_ref() else { return };
+    let Some(step) = state.step.as_ref().filter(|step| !step.takes_requests || state.may_write()) else { return };
     let stacks = sampling::sample(step, &state.store, state.following.slurm.as_ref());
     state.following.header.stacks.clone_from(&stacks);
     state.write_header();

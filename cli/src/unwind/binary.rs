@@ -59,7 +59,7 @@ impl Binary {
 
     /// In hexadecimal.
     pub fn build_id(&self) -> Option<String> {
-        Some(self.elf()?.build_id().ok()??.iter().map(|byte| format!("{byte:02x}")).collect())
+        Some(hex::encode(self.elf()?.build_id().ok()??))
     }
 
     /// The address of the file's first byte: zero, unless it is a program that loads at a fixed place.

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use mpi_check_core::inspect::file_name;
 use mpi_check_core::text::size;
 
 /// A file server's clock may be behind the node's.
@@ -66,7 +67,7 @@ pub fn find_core(search: &CoreSearch) -> Result<PathBuf, String> {
 const ANYTHING: char = '\0';
 
 fn expand(pattern: &str, search: &CoreSearch) -> String {
-    let program = search.executable.rsplit('/').next().unwrap_or_default();
+    let program = file_name(search.executable);
     let (mut name, mut letters) = (String::new(), pattern.chars());
     while let Some(letter) = letters.next() {
         match (letter == '%').then(|| letters.next()) {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use mpi_check_core::inspect::file_name;
 use mpi_check_core::stacks::{Frame, PrintedFrame, parse_backtrace};
 
 use super::binary::Binary;
@@ -76,7 +77,7 @@ impl Unwinder {
         let same_file =
             |module: &&LoadedModule| module.path == name || target.as_deref() == Some(Path::new(&module.path));
         let same_name = |module: &&LoadedModule| {
-            let known = module.path.rsplit('/').next().unwrap_or_default();
+            let known = file_name(&module.path);
             path.ends_with(known) || (name.len() >= SHORTEST_CUT && known.starts_with(name))
         };
         let known = modules.iter().find(same_file).or_else(|| modules.iter().find(same_name)).cloned();

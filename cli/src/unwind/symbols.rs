@@ -88,7 +88,7 @@ fn load_debug(file: &File) -> Option<Loader> {
     let elf = Elf::parse(&*bytes).ok().filter(Object::has_debug_symbols)?;
     // Distributions move what several debug files share to one more file.
     let shared = elf.gnu_debugaltlink().ok().flatten().and_then(|(name, id)| {
-        let id: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let id = hex::encode(id);
         [by_build_id(&id)?, str::from_utf8(name).ok()?.into()].iter().find_map(|path| open_regular(path).ok())
     });
     Loader::new_with_sup(path(file), shared.as_ref().map(path)).ok()

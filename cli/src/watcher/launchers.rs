@@ -1,21 +1,19 @@
 //! The ranks under `mpirun`. Slurm knows only the launcher's daemons, and the launcher often blames the wrong rank.
 
 use mpi_check_core::inspect::command::{is_daemon, is_launcher, launchers, rank_of};
-use mpi_check_core::inspect::{Inspector, Kind, Program};
-use mpi_check_core::launch::{Basis, Launch};
+
 use mpi_check_core::record::{Exit, Setup, Step, StepKey};
 use mpi_check_protocol::now;
-use procfs::process::Process;
 
 use super::deaths::Death;
 use super::report::{Rank, RankId, Report};
-use super::start::recordable;
+
 use super::tree::{Next, Place};
 use super::{OWN, Watcher};
 use crate::process::output::{JobOutput, OutputFile};
-use crate::process::{self, Handle, Pid};
+use crate::process::{self, Handle, Pid, predict_running};
 use crate::render;
-use crate::supervisor::{Follower, Following, Stopper};
+use crate::supervisor::{Follower, Following, Stopper, launcher_header};
 use crate::ticket::{self, Tasks};
 
 /// Besides its rank, these tell a rank's descendants from the processes of any other launch.
@@ -111,45 +109,4 @@ impl Watcher<'_> {
             self.on_rank_end(index);
         }
     }
-}
-
-/// The supervisor's part of a record, for a launcher that is running already.
-pub fn launcher_header(inspector: &mut Inspector, process: &Process, step: Step) -> Step {
-    let (line, environment) = (process.cmdline().unwrap_or_default(), process::environment(process));
-    let mut header = Step { supervised: true, job: ticket::slurm_job(&environment), ..step };
-    let Setup { program: launcher, directory, environment: kept, .. } = predict_running(inspector, process, &[]);
-    for program in launcher.launches.iter().flat_map(|launches| launches.programs.iter().cloned()) {
-        header.add_setup(Setup {
-            program,
-            directory: directory.clone(),
-            environment: kept.clone(),
-            ..Setup::default()
-        });
-    }
-    let allocation = environment.get("SLURM_JOB_NODELIST").cloned();
-    Step { launch: Launch { line, launcher: Some(launcher), allocation, ..Launch::default() }, ..header }
-}
-
-/// What a process that has only just started is going to load: it may be gone before it could be seen to.
-fn predict_running(inspector: &mut Inspector, process: &Process, known: &[Setup]) -> Setup {
-    let (environment, directory) = (process::environment(process), process.cwd().unwrap_or_default());
-    let mut command = process.cmdline().unwrap_or_default();
-    let executable = process.exe().unwrap_or_default().to_string_lossy().into_owned();
-    let name = command.first_mut().map(|first| std::mem::replace(first, executable.clone())).unwrap_or_default();
-    let kept = recordable(&environment);
-    let is_same = |known: &&Setup| {
-        known.program.name == name && known.program.kind == Kind::Compiled && known.environment == kept
-    };
-    known.iter().find(is_same).cloned().unwrap_or_else(|| {
-        let program = inspector.predict(&command, &environment, &directory);
-        let name = if program.name == executable { name.clone() } else { program.name.clone() };
-        let directory = directory.to_string_lossy().into_owned();
-        Setup {
-            program: Program { name, ..program },
-            basis: Basis::Node,
-            directory,
-            environment: kept.clone(),
-            ..Setup::default()
-        }
-    })
 }

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mpi_check_core::inspect::{Program, may_be_mpi};
-use mpi_check_core::launch::Basis;
+use mpi_check_core::launch::{Basis, recordable};
 use mpi_check_core::record::Setup;
 use mpi_check_protocol::View;
 use procfs::process::Process;
 
 use super::Watcher;
 use super::report::{RankId, SOON};
-use super::start::recordable;
+
 use super::tree::Next;
 use crate::process::output::OutputFile;
 use crate::process::{self, Pid};

@@ -1,8 +1,11 @@
 //! The watcher: one per step and node, as the user. It checks and prepares the node's tasks, sees its ranks live
 //! and die, and writes the node's part of the record.
 
+mod assignment;
 mod batch;
+mod courier;
 mod deaths;
+mod exits;
 mod launchers;
 mod leftovers;
 mod loaded;
@@ -28,11 +31,10 @@ use crate::process::Pid;
 use crate::ticket::Tasks;
 use crate::unwind::Unwinder;
 use deaths::Deaths;
-pub use launchers::launcher_header;
+
+use assignment::Assignment;
 use report::{RankId, Report};
 use scribe::Scribe;
-use start::Assignment;
-pub use start::recordable;
 use tree::Tree;
 
 /// The step's own report, where its tasks are the ranks. Each `mpirun` that a task starts adds another.

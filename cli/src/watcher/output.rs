@@ -15,7 +15,7 @@ const MOST_SLURM_MESSAGES: usize = 8;
 
 /// Loaded when an MPI rank first prints and then falls silent.
 #[derive(Default)]
-pub struct Alarms(OnceCell<Option<Signatures>>);
+pub struct Alarms(OnceCell<Signatures>);
 
 impl Watcher<'_> {
     pub(super) fn on_output(&mut self, task: u32, stream: Stream, at: Option<Micros>, tail: Vec<u8>) {
@@ -30,8 +30,8 @@ impl Watcher<'_> {
         // A rank that printed an error and still runs may be stuck, and only the supervisor can ask the other nodes.
         let still_runs = rank.ended.is_none() && self.deaths.handle(rank.pid).is_some_and(|handle| handle.is_alive());
         if report.wanted && still_runs {
-            let signatures = self.alarms.0.get_or_init(|| Signatures::load(self.config).ok());
-            if signatures.as_ref().is_some_and(|signatures| signatures.scan_text("", &text).iter().any(is_alarming)) {
+            let signatures = self.alarms.0.get_or_init(|| Signatures::load_or_built_in(self.config));
+            if signatures.scan_text("", &text).iter().any(is_alarming) {
                 report.write_within(SOON);
             }
         }

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use mpi_check_core::Environment;
-use mpi_check_core::record::{Exit, Fate, Life, Node, RankReport, Setup, Step, Store};
+use mpi_check_core::record::{Fate, Life, Node, RankReport, Setup, Step, Store};
 use mpi_check_protocol::{Micros, SECOND, TAIL_BYTES, now};
 
 use super::Watcher;
-use super::deaths::Death;
+use super::courier::Courier;
 use super::launchers::Launcher;
-use super::tree::Place;
+
 use crate::process::cgroup::MemoryCgroup;
 use crate::process::output::{OutputFile, file_tail, tail_text};
 use crate::process::{self, Pid};
@@ -21,7 +21,6 @@ use crate::unwind::Tracer;
 pub const FIRST_WRITE: Duration = Duration::from_millis(300);
 /// Deaths come in bursts; one write takes a burst.
 pub const SOON: Duration = Duration::from_millis(30);
-const AFTER_CLEAN_EXIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RankId {
@@ -54,6 +53,7 @@ pub struct Report {
     /// The node, but for its ranks.
     pub node: Node,
     pub writer: String,
+    pub courier: Courier,
     pub ranks: Vec<Rank>,
     /// Steps without MPI leave no record unless the user asked for one.
     pub wanted: bool,
@@ -98,6 +98,7 @@ impl Report {
             step,
             node: Node { name: node.to_owned(), ..Node::default() },
             writer,
+            courier: Courier::default(),
             ranks: Vec::new(),
             wanted: false,
             due: None,
@@ -155,7 +156,7 @@ impl Report {
     }
 
     /// Whether a rank that died just now was killed for memory. The kernel counts the kill before the process dies.
-    fn claim_oom_kill(&mut self, index: usize) -> bool {
+    pub fn claim_oom_kill(&mut self, index: usize) -> bool {
         let Some(cgroup) = &self.ranks[index].cgroup else { return false };
         let known = self.oom_kills.iter_mut().find(|(folder, _)| *folder == cgroup.folder);
         let Some((_, claimed)) = known.filter(|(_, claimed)| cgroup.oom_kills().is_some_and(|kills| kills > *claimed))
@@ -180,7 +181,7 @@ impl Report {
         let ranks: Vec<_> = self.ranks.iter().map(report).collect();
         let (mut part, node, writer, version) =
             (self.step.clone(), self.node.clone(), self.writer.clone(), self.version);
-        let wanted = self.wanted;
+        let (wanted, courier) = (self.wanted, self.courier.clone());
         move |store| {
             // A node whose own tasks showed no MPI still completes the record that another node has begun.
             if !wanted && store.part_names(&part.key).unwrap_or_default().is_empty() {
@@ -188,8 +189,7 @@ impl Report {
             }
             let ranks: Vec<RankReport> = ranks.into_iter().map(|(rank, files)| with_files(rank, &files)).collect();
             part.nodes = vec![Node { groups: Node::group(part.launch.nodes.unwrap_or(1), &ranks), ..node }];
-            // The supervisor tells the user of a store that cannot be written.
-            let _ = store.write_part(&part, &writer, version);
+            courier.bring(store, &part, &writer, version);
         }
     }
 }
@@ -204,66 +204,6 @@ fn with_files(mut rank: RankReport, files: &[Option<OutputFile>; 2]) -> RankRepo
 impl Watcher<'_> {
     pub(super) fn rank(&mut self, id: RankId) -> &mut Rank {
         &mut self.reports[id.report].ranks[id.index]
-    }
-
-    pub(super) fn on_death(&mut self, death: &Death) {
-        match self.tree.remove(death.pid) {
-            Some(Place::Rank(id)) if self.rank(id).pid == death.pid => {
-                // For a task, slurmstepd tells the exit where the kernel does not.
-                let is_task = self.tasks.values().any(|&task| task == id);
-                self.rank(id).ended.get_or_insert(death.at);
-                if !is_task || death.exit != Exit::Unknown {
-                    self.on_rank_exit(id, death.exit, death.at);
-                }
-            }
-            Some(Place::Rank(id)) if self.rank(id).mpi_pid == Some(death.pid) => self.on_inner_exit(id, death),
-            Some(Place::Launcher(report)) => self.on_launcher_death(report, death),
-            _ => {}
-        }
-    }
-
-    pub(super) fn on_rank_exit(&mut self, id: RankId, exit: Exit, at: Micros) {
-        let rank = self.rank(id);
-        if rank.fate.exit.is_some_and(|known| known != Exit::Unknown) {
-            return;
-        }
-        rank.fate.exit = Some(exit);
-        rank.ended.get_or_insert(at);
-        self.note_end(id, exit);
-        self.on_rank_end(id.report);
-    }
-
-    /// A script may run several MPI programs in turn. The first that fails is kept.
-    fn on_inner_exit(&mut self, id: RankId, death: &Death) {
-        let rank = self.rank(id);
-        if rank.fate.exit.is_none() && !rank.fate.is_failure() {
-            rank.fate.inner_exit = Some(death.exit);
-            rank.ended = Some(death.at).filter(|_| death.exit.is_failure());
-            self.note_end(id, death.exit);
-        }
-    }
-
-    fn note_end(&mut self, id: RankId, exit: Exit) {
-        if exit.is_failure() {
-            self.keep_crash(id);
-        }
-        let report = &mut self.reports[id.report];
-        // Behind a wrapper, a kill can look like any exit.
-        let may_be_killed = matches!(exit, Exit::Signal(libc::SIGKILL) | Exit::Code(137) | Exit::Unknown)
-            || report.step.setups[report.ranks[id.index].setup].program.mpi.is_none();
-        if may_be_killed && !report.ranks[id.index].fate.out_of_memory && report.claim_oom_kill(id.index) {
-            report.ranks[id.index].fate.out_of_memory = true;
-        }
-        if exit.is_failure() || report.node.memory.is_some() {
-            let kills = report.node.memory.map_or(0, |memory| memory.oom_kills);
-            let usage = report.ranks[id.index].cgroup.as_ref().map(|cgroup| cgroup.usage(kills));
-            report.node.memory = usage.filter(|usage| usage.peak.is_some()).or(report.node.memory);
-        }
-        if exit.is_failure() && report.node.core_pattern.is_none() {
-            report.node.core_pattern =
-                std::fs::read_to_string("/proc/sys/kernel/core_pattern").ok().map(|text| text.trim().to_owned());
-        }
-        report.write_within(if exit.is_failure() { SOON } else { AFTER_CLEAN_EXIT });
     }
 
     pub(super) fn write(&mut self, index: usize) {

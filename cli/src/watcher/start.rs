@@ -9,37 +9,21 @@ use mpi_check_core::diagnose::Observation;
 use mpi_check_core::inspect::command::{Task, rank_of};
 use mpi_check_core::inspect::{Fault, Kind, Program, may_be_mpi};
 use mpi_check_core::launch::rules::{self, Change, Operation, Situation};
-use mpi_check_core::launch::{self, Basis, Launch, Placement, Prepared, multi_prog};
+use mpi_check_core::launch::{self, Basis, Launch, Placement, Prepared, multi_prog, recordable};
 use mpi_check_core::rankset::RankSet;
-use mpi_check_core::record::{Job, Setup, Step};
-use mpi_check_protocol::{Answer, INSIDE_VARIABLE, Mode, TaskStart, View, now};
+use mpi_check_core::record::{Setup, Step};
+use mpi_check_protocol::{Answer, INSIDE_VARIABLE, Mode, TaskStart, View};
 
-use super::report::{Rank, RankId, Report, SOON};
+use super::assignment::Assignment;
+use super::courier::Courier;
+use super::report::{Rank, RankId, SOON};
 use super::tree::Place;
 use super::{OWN, Watcher};
-use crate::process;
-use crate::slurm::{self, Slurm};
-use crate::ticket::{self, Tasks, Ticket};
-
-const BATCH_STEP: u32 = 0xffff_fffb;
+use crate::slurm;
+use crate::ticket::{self, Tasks};
 
 /// How long a refusal waits for the store. One that cannot be recorded cannot be explained, so it is not made.
 const REFUSAL_DEADLINE: Duration = Duration::from_secs(3);
-
-/// What this watcher is there for.
-#[derive(Default)]
-pub struct Assignment {
-    pub ticket: Ticket,
-    pub supervised: bool,
-    pub mode: Mode,
-    pub trace: bool,
-    pub node: String,
-    /// Of the first task.
-    pub environment: Environment,
-    pub slurm: Option<Slurm>,
-    /// Whether a batch script has started any launch.
-    pub has_launched: bool,
-}
 
 /// The answer for all tasks that run one command in the same surroundings.
 pub struct Plan {
@@ -48,15 +32,6 @@ pub struct Plan {
     setup: usize,
     changes: Vec<Change>,
     refuse: bool,
-}
-
-/// The variables that a record keeps. The node's name would make every node's setup a different one.
-pub fn recordable(environment: &Environment) -> Environment {
-    let kept = environment.iter().filter(|(name, _)| launch::is_relevant(name));
-    kept.map(|(name, value)| {
-        (name.clone(), if name == "SLURMD_NODENAME" { "(the node)".into() } else { value.clone() })
-    })
-    .collect()
 }
 
 impl Watcher<'_> {
@@ -102,83 +77,6 @@ impl Watcher<'_> {
             self.follow_rank(id, start.pid);
         }
         Answer { refuse, variables, capture: self.config.capture, ..Answer::default() }
-    }
-
-    fn take_assignment(&mut self, start: &TaskStart) {
-        let environment = &start.environment;
-        let variable = |name: &str| environment.get(name).map(String::as_str);
-        let number = |name: &str| variable(name).and_then(|value| value.parse::<u32>().ok());
-        // In a heterogeneous step the variable names the leading job, under which the whole step is filed.
-        let job = variable("SLURM_JOB_ID").map_or(start.job.to_string(), str::to_owned);
-        let step_name = if start.step == BATCH_STEP { "batch".to_owned() } else { start.step.to_string() };
-        let given = variable(ticket::VARIABLE).and_then(|text| serde_json::from_str::<Ticket>(text).ok());
-        // A batch script inherits the environment of whoever submitted it.
-        let given = given.filter(|_| start.step != BATCH_STEP);
-        let given = given.map(|ticket| Ticket { key: ticket.key_of(&job, &step_name, environment), ..ticket });
-        let supervised = given.is_some();
-        let kind = if start.step == BATCH_STEP { Tasks::BatchScript } else { Tasks::Ranks };
-        let ticket = given.unwrap_or_else(|| Ticket {
-            key: ticket::slurm_key(environment, &job, &step_name),
-            kind,
-            ..Ticket::default()
-        });
-        let is_run = ticket.kind == Tasks::RunRank;
-        let choice = ticket::choice(
-            self.config,
-            start.option.as_deref(),
-            variable("SLURM_JOB_PARTITION"),
-            variable("SLURM_JOB_ACCOUNT"),
-        );
-        let is_ours = variable(INSIDE_VARIABLE).is_some() && !is_run;
-        let mode = if is_ours { Mode::Off } else { ticket.mode.unwrap_or(choice.mode) };
-        let node = variable("SLURMD_NODENAME").filter(|_| !is_run).map_or_else(process::host_name, str::to_owned);
-
-        let mut step = Step { mode, takes_requests: is_run || choice.trace, ..Step::new(ticket.key.clone(), now()) };
-        let by_srun = ticket.kind == Tasks::Ranks || ticket.run_by_srun;
-        step.launch = Launch {
-            pmi: by_srun.then(|| variable("SLURM_MPI_TYPE").unwrap_or("none").to_owned()),
-            pmi_chosen: ticket.pmi_chosen,
-            several_programs: ticket.several_programs,
-            tasks: match ticket.kind {
-                Tasks::Daemons => None,
-                Tasks::RunRank if !by_srun => rank_of(environment).and_then(|(_, size)| size),
-                _ if is_run || ticket.heterogeneous => number("SLURM_NTASKS"),
-                _ => Some(start.tasks.max(1)),
-            },
-            nodes: Some(start.nodes)
-                .filter(|_| !is_run)
-                .map(|nodes| if ticket.kind == Tasks::BatchScript { 1 } else { nodes }),
-            ..Launch::default()
-        };
-        if !is_run || by_srun {
-            step.job = Job {
-                step_nodes: variable("SLURM_STEP_NODELIST").map(str::to_owned),
-                ..ticket::slurm_job(environment)
-            };
-        }
-        if ticket.kind == Tasks::Daemons {
-            step.slurm_steps.push(step_name.clone());
-        }
-        if is_run && by_srun {
-            step.slurm_steps.extend(variable("SLURM_STEP_ID").map(str::to_owned));
-            step.job.id = Some(job);
-        }
-        // A node can hold several components of one step, and several ranks under `run`.
-        let mut report = Report::new(step, &node, format!("{node}-{}", start.pid));
-        // Components are jobs of their own, numbered on from the leader, unless they share an ordinary allocation.
-        let leader =
-            ticket.key.job.parse().ok().filter(|_| ticket.later_jobs > 0 || variable("SLURM_HET_SIZE").is_some());
-        report.node.component = leader.and_then(|leader| start.job.checked_sub(leader));
-        report.node.daemon_step = Some(step_name).filter(|_| ticket.kind == Tasks::Daemons);
-        report.wanted =
-            mode != Mode::Off && (ticket.recorded || (start.option.is_some() && ticket.kind != Tasks::Daemons));
-        self.reports.push(report);
-        self.tree.start(start.pid, ticket.kind);
-        // Not the job's variables: what we start runs outside the job's limits, and must load nothing of the user's.
-        let own_environment = process::lossy_environment(std::env::vars_os());
-        let slurm = (!is_run).then(|| Slurm::near(Path::new(&start.slurmstepd), &own_environment));
-        let (trace, environment) = (ticket.trace || choice.trace, environment.clone());
-        self.assignment = Assignment { ticket, supervised, mode, trace, node, environment, slurm, has_launched: false };
     }
 
     /// The index of the task's plan, made now if it is the first of its kind.
@@ -270,6 +168,7 @@ impl Watcher<'_> {
         let report = &mut self.reports[OWN];
         let (probe, writer) = (Step::new(report.step.key.clone(), report.step.started), report.writer.clone());
         report.version += 1;
+        report.courier = Courier::default();
         let version = report.version;
         let written = self
             .scribe

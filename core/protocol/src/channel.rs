@@ -40,16 +40,31 @@ impl Sender {
 
     pub fn ask(&self, question: &Question, timeout: Duration) -> io::Result<Answer> {
         let deadline = Instant::now() + timeout;
+        read_all(&self.pose(question, timeout)?.0, deadline)
+    }
+
+    /// Asks, and leaves the answer for later.
+    pub fn pose(&self, question: &Question, timeout: Duration) -> io::Result<Pending> {
+        let deadline = Instant::now() + timeout;
         let (ours, theirs) = UnixStream::pair()?;
         self.send(&Event::Question, &[], &[theirs.as_fd()], deadline)?;
         drop(theirs);
         write_all(&ours, question, deadline)?;
-        read_all(&ours, deadline)
+        Ok(Pending(ours))
     }
 
     fn send(&self, event: &Event, bytes: &[u8], descriptors: &[BorrowedFd], deadline: Instant) -> io::Result<()> {
         let packet = [serde_json::to_vec(event)?.as_slice(), b"\n", bytes].concat();
         socket::send(&self.0, &packet, descriptors, deadline).map(drop)
+    }
+}
+
+/// An answer that is on its way.
+pub struct Pending(UnixStream);
+
+impl Pending {
+    pub fn wait(self, timeout: Duration) -> io::Result<Answer> {
+        read_all(&self.0, Instant::now() + timeout)
     }
 }
 

@@ -46,6 +46,18 @@ pub const SUBMITTED_VARIABLE: &str = "SLURM_MPI_CHECK_SUBMITTED";
 /// variables it starts with `SLURM_`, because those survive `--export=NONE`.
 pub const INSIDE_VARIABLE: &str = "SLURM_MPI_CHECK_INSIDE";
 
+/// Tells the nodes to leave a step alone: it needs nothing of us, or the command has failed beside its srun and they
+/// are not to wait for the same fault again.
+pub const WITHDRAWN_VARIABLE: &str = "SLURM_MPI_CHECK_WITHDRAWN";
+
+/// What Slurm's commands need to find themselves and their cluster. A job's other variables would act as options.
+pub const SLURMS_VARIABLES: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER"];
+
+/// Slurm's numbers for the steps that no srun has made.
+pub const INTERACTIVE_STEP: u32 = 0xffff_fffa;
+pub const BATCH_STEP: u32 = 0xffff_fffb;
+pub const EXTERN_STEP: u32 = 0xffff_fffc;
+
 /// A point in time: microseconds since the Unix epoch, by the clock of the host that saw it.
 pub type Micros = u64;
 

@@ -119,11 +119,6 @@ impl Catalogue {
         Ok(Catalogue { causes })
     }
 
-    /// The built-in causes alone, for when a fault in the site's files must not cost a job its verdict.
-    pub fn built_in() -> Catalogue {
-        Catalogue::load(&Config::default()).expect("the tests load the built-in causes")
-    }
-
     pub fn get(&self, code: &str) -> Option<&Cause> {
         self.causes.get(code)
     }

@@ -61,6 +61,11 @@ impl Observation {
         }
     }
 
+    /// Whether a launch is told of it. What is harmless or only possible is left to `explain`.
+    pub fn is_worth_saying(&self) -> bool {
+        matches!(self.role, Role::Cause | Role::Warning) && self.confidence > Confidence::Possible
+    }
+
     /// Whether `strict` refuses a launch of which this was observed.
     pub fn is_fatal(&self) -> bool {
         self.role == Role::Cause && self.confidence == Confidence::Certain

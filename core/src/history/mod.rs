@@ -30,7 +30,7 @@ const SCRIPT_ENDINGS: [&str; 4] = [".py", ".jl", ".R", ".sh"];
 
 /// The steps that started before `step` on its cluster, the latest first.
 fn earlier<'a>(store: &'a Store, step: &'a Step, reach: usize) -> impl Iterator<Item = Step> + 'a {
-    let entries = store.entries().unwrap_or_default().into_iter();
+    let entries = store.entries().into_iter().flatten();
     let order = |key: &StepKey| (key.restart, key.step.parse::<u32>().ok());
     let may_precede = |key: &StepKey| {
         let follows = key.is_same_job(&step.key) && order(&step.key).1.is_some() && order(key) > order(&step.key);

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::elf::{Import, Object};
+use super::elf::Import;
 use super::loader::{Closure, File};
 use super::probe::starts_with_any;
 use super::{Bindings, Fault, Program};
@@ -68,7 +68,7 @@ pub fn is_self_contained(closure: &Closure) -> bool {
     let opens = |import: &Import| OPENERS.iter().any(|opener| import.name.starts_with(opener));
     program.object.interpreter.is_some()
         && program.object.needed.iter().all(is_runtime)
-        && !program.read(Object::imports).iter().any(opens)
+        && !program.imports().iter().any(opens)
 }
 
 /// Adds what the symbols tell to a program whose MPI stacks are known.
@@ -102,7 +102,7 @@ pub fn examine(closure: &Closure, program: &mut Program) {
 
 /// The ABI that a file was compiled for.
 fn abi_of(file: &File, closure: &Closure, program: &Program) -> Option<String> {
-    let imports = file.read(Object::imports);
+    let imports = file.imports();
     let by_symbol = |abi: &&Abi| imports.iter().any(|import| starts_with_any(&import.name, &abi.symbols));
     if let Some(abi) = LINKAGE.abi.iter().find(by_symbol) {
         return Some(abi.name.clone());
@@ -125,7 +125,7 @@ fn missing_symbols(closure: &Closure, users: &[&File], passes_on: impl Fn(&File)
         // Bindings and profilers wrap every function there is, and few are ever called.
         let counts_lazy = !passes_on(user);
         let is_main = user.is(closure.program());
-        let imports = user.read(Object::imports).iter().filter(|import| !import.weak && (counts_lazy || !import.lazy));
+        let imports = user.imports().iter().filter(|import| !import.weak && (counts_lazy || !import.lazy));
         wanted.extend(imports.filter(|import| is_main || is_mpi_symbol(&import.name)).map(|import| (user, import)));
     }
     let (mpis, others): (Vec<&File>, Vec<&File>) = closure.files().partition(|file| file.object.implements_mpi);

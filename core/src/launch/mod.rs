@@ -11,9 +11,9 @@ mod variables;
 use serde::{Deserialize, Serialize};
 
 pub use judge::{code, judge};
-pub use prepare::{Prepared, depends_on_partition, prepare};
+pub use prepare::{Prepared, concerns_any_task, depends_on_partition, prepare};
 pub use repair::{Repair, repair};
-pub use variables::is_relevant;
+pub use variables::{is_relevant, recordable};
 
 use crate::Environment;
 use crate::inspect::{Fit, Kind, MpiStack, Program};

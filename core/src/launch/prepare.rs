@@ -40,6 +40,11 @@ pub fn prepare(
     Prepared { program, changes, environment }
 }
 
+/// Whether a rule can change a task that has no MPI.
+pub fn concerns_any_task(rules: &[Rule]) -> bool {
+    rules.iter().any(|rule| rule.when.family.is_none() && rule.when.version.is_none())
+}
+
 /// Whether the partition can decide which libraries a task gets, or how they start.
 pub fn depends_on_partition(rules: &[Rule]) -> bool {
     let steers =

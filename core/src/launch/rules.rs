@@ -6,7 +6,7 @@ use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
 use crate::Environment;
-use crate::inspect::MpiStack;
+use crate::inspect::{MpiStack, unversioned};
 
 /// Within a rule the operations apply in the order of the fields.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -153,10 +153,10 @@ impl Condition {
             names.as_ref().is_none_or(|names| name.is_some_and(|name| names.contains(name)))
         };
         let version = situation.mpi.and_then(|mpi| mpi.version.as_deref()).and_then(leading_version);
-        let unversioned_pmi = situation.pmi.map(|pmi| pmi.split_once("_v").map_or(pmi, |(base, _)| base));
+
         allows(&self.family, situation.mpi.map(|mpi| mpi.family.as_str()))
             && self.version.as_ref().is_none_or(|wanted| version.is_some_and(|version| wanted.matches(&version)))
-            && (allows(&self.pmi, situation.pmi) || allows(&self.pmi, unversioned_pmi))
+            && (allows(&self.pmi, situation.pmi) || allows(&self.pmi, situation.pmi.map(unversioned)))
             && allows(&self.partition, situation.partition)
     }
 }

@@ -1,5 +1,7 @@
 //! The variables that a record may keep.
 
+use crate::Environment;
+
 const NAMES: [&str; 18] = [
     "PATH",
     "LOADEDMODULES",
@@ -64,6 +66,15 @@ const EXCLUDED_PARTS: [&str; 16] = [
 pub fn is_relevant(variable: &str) -> bool {
     let is_excluded = || EXCLUDED_PARTS.iter().any(|part| variable.to_ascii_uppercase().contains(part));
     NAMES.contains(&variable) || (STARTS.iter().any(|start| variable.starts_with(start)) && !is_excluded())
+}
+
+/// The variables that a record keeps. The node's name would make every node's setup a different one.
+pub fn recordable(environment: &Environment) -> Environment {
+    let kept = environment.iter().filter(|(name, _)| is_relevant(name));
+    kept.map(|(name, value)| {
+        (name.clone(), if name == "SLURMD_NODENAME" { "(the node)".into() } else { value.clone() })
+    })
+    .collect()
 }
 
 #[cfg(test)]

@@ -61,6 +61,12 @@ impl Signatures {
         Ok(Signatures { catalogue, all, keys, patterns, finder: finder.map_err(too_many)? })
     }
 
+    /// For use inside a job, which a fault in the site's files must not cost its verdict; `doctor` reports that.
+    pub fn load_or_built_in(config: &Config) -> Signatures {
+        let built_in = || Signatures::load(&Config::default()).expect("the tests load the built-in signatures");
+        Signatures::load(config).unwrap_or_else(|_| built_in())
+    }
+
     /// The catalogue that was loaded with them.
     pub fn catalogue(&self) -> &Catalogue {
         &self.catalogue

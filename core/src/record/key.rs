@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 /// The name of a launch by `mpirun`, which may span several of Slurm's steps or none, starts with this.
 pub const LAUNCHER_STEP: &str = "mpirun-";
 
+/// The name of a batch script's step.
+pub const BATCH: &str = "batch";
+
 /// Requeues, wrapped-around IDs and clusters that share a home folder all get different keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -54,6 +57,15 @@ impl StepKey {
     pub fn is_same_job(&self, other: &StepKey) -> bool {
         (&self.job, &self.cluster, self.submitted) == (&other.job, &other.cluster, other.submitted)
     }
+}
+
+/// What sorts the stems of files from old to new, without the cost of making their keys.
+pub(super) fn age_order(stem: &str) -> Option<impl Ord> {
+    let mut fields = stem.splitn(6, '~');
+    let [submitted, cluster, job, _aliases, restart, step] = std::array::from_fn(|_| fields.next());
+    let (job, step) = (job?, step?);
+    let (submitted, restart) = (submitted?.parse::<u64>().ok()?, restart?.parse::<u32>().ok()?);
+    Some((submitted, job.len(), job.parse::<u64>().ok(), job, cluster, restart, step.len(), step))
 }
 
 /// A job or step as Slurm spells it (`123`, `123.0`, `123.batch`, `123_4`, `123+1`), or as PBS and LSF do

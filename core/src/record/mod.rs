@@ -2,6 +2,7 @@
 //!
 //! The supervisor and each node write a part, in the same format as the whole; [`Step::merge`] joins them.
 
+mod gather;
 mod key;
 mod limits;
 mod merge;
@@ -10,18 +11,19 @@ mod store;
 
 use std::collections::BTreeMap;
 
-pub use key::{JobSpec, LAUNCHER_STEP, NotAJob, StepKey};
+pub use gather::{GatherPoint, Gatherer};
+pub use key::{BATCH, JobSpec, LAUNCHER_STEP, NotAJob, StepKey};
 use mpi_check_protocol::{Micros, Mode};
 pub use node::{Exit, Fate, Group, Leftover, Life, Memory, Node, RankReport};
 use serde::{Deserialize, Serialize};
 pub use store::{Entry, Pruned, SUPERVISOR, Store, StoreError};
 
-use crate::Environment;
 use crate::inspect::{Kind, MpiStack, Program};
 use crate::launch::rules::Change;
 use crate::launch::{Basis, Launch, Placement};
 use crate::rankset::RankSet;
 use crate::stacks::{Frame, Snapshot};
+use crate::{Environment, is_default};
 
 /// Raised only when a field changes its meaning. New fields are optional, and readers ignore those they do not know.
 pub const FORMAT: u32 = 1;
@@ -173,6 +175,10 @@ impl Step {
         }
     }
 
+    pub fn is_batch(&self) -> bool {
+        self.key.step == BATCH
+    }
+
     pub fn is_named(&self, step: &str) -> bool {
         self.key.step == step || self.slurm_steps.iter().any(|own| own == step)
     }
@@ -247,8 +253,4 @@ impl Step {
 /// Whether a failed rank's output shows that it uses MPI, whose libraries name their calls in their errors.
 pub fn mentions_mpi(output: &str) -> bool {
     ["MPI_Init", "MPIR_", "MPI_Abort", "MPI_ABORT"].iter().any(|name| output.contains(name))
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

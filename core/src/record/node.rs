@@ -5,12 +5,15 @@ use std::collections::HashMap;
 use mpi_check_protocol::Micros;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use crate::is_default;
 use crate::rankset::RankSet;
 
 /// The output kept of a whole step, shared out among its nodes, and the least and most that one node keeps.
 const STEP_OUTPUT_BYTES: usize = 16 << 20;
 const NODE_OUTPUT_BYTES: (usize, usize) = (2 << 10, 1 << 20);
+/// The same for the number of different outputs, each of which makes a group for every reader to go through.
+const STEP_OUTPUTS: usize = 1 << 16;
+const LEAST_NODE_OUTPUTS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,6 +22,9 @@ pub struct Node {
     /// False until the node has seen its last rank end.
     pub complete: bool,
     pub groups: Vec<Group>,
+    /// In a gathered part: whose account this is, so that a later one can replace it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub writer: String,
     /// In a heterogeneous job, which component it belongs to, counted from 0.
     #[serde(skip_serializing_if = "is_default")]
     pub component: Option<u32>,
@@ -171,6 +177,7 @@ impl Node {
     /// themselves, and first, keep theirs.
     pub fn group(nodes: u32, ranks: &[RankReport]) -> Vec<Group> {
         let mut room = (STEP_OUTPUT_BYTES / nodes.max(1) as usize).clamp(NODE_OUTPUT_BYTES.0, NODE_OUTPUT_BYTES.1);
+        let mut texts_left = (STEP_OUTPUTS / nodes.max(1) as usize).max(LEAST_NODE_OUTPUTS);
         let mut by_interest: Vec<&RankReport> = ranks.iter().collect();
         by_interest.sort_by_key(|rank| {
             let was_killed = matches!(rank.fate.real_exit(), Some(Exit::Signal(9 | 15))) && !rank.fate.out_of_memory;
@@ -181,8 +188,9 @@ impl Node {
         for rank in by_interest {
             let [stderr, stdout] = [&rank.stderr, &rank.stdout].map(|text| {
                 *kept.entry(text).or_insert_with(|| {
-                    let end = last_lines(text, room);
+                    let end = last_lines(text, if texts_left > 0 { room } else { 0 });
                     room -= end.len();
+                    texts_left -= usize::from(!end.is_empty());
                     end
                 })
             });
@@ -221,6 +229,12 @@ mod tests {
         let groups = Node::group(1, &[killed(3), rank(2, Exit::Code(3), "no mesh\n"), killed(0), killed(1)]);
         assert_eq!(groups.iter().map(|group| group.ranks.to_string()).collect::<Vec<_>>(), ["0-1,3", "2"]);
         assert_eq!(groups[0].life_of(3), Some(&Life(103, 1, 2)));
+    }
+
+    #[test]
+    fn only_a_huge_step_loses_short_outputs() {
+        let ranks: Vec<_> = (0..128).map(|n| rank(n, Exit::Signal(9), &format!("{n}\n"))).collect();
+        assert_eq!([512, 8192].map(|nodes| Node::group(nodes, &ranks).len()), [128, LEAST_NODE_OUTPUTS + 1]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::knowledge::KNOWN;
+use crate::inspect::file_name;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,10 +22,6 @@ pub struct Frame {
     pub module: Option<String>,
     /// The address as `addr2line -e MODULE` takes it.
     pub offset: u64,
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 impl Frame {

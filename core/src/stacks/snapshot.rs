@@ -110,11 +110,6 @@ impl Snapshot {
         Snapshot { taken, groups, unreadable: unreadable.collect() }
     }
 
-    /// The ranks that are inside MPI, waiting.
-    pub fn waiting(&self) -> RankSet {
-        self.ranks_where(|group| group.activity().is_waiting())
-    }
-
     pub fn working(&self) -> RankSet {
         self.ranks_where(|group| !group.activity().is_waiting())
     }

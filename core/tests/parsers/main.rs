@@ -103,7 +103,8 @@ fn damaged(original: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Ve
 }
 
 fn logs() -> impl Strategy<Value = Vec<u8>> {
-    let examples: Vec<String> = Catalogue::built_in().iter().filter_map(|cause| cause.example.clone()).collect();
+    let examples: Vec<String> =
+        Catalogue::load(&Default::default()).unwrap().iter().filter_map(|cause| cause.example.clone()).collect();
     vec(select(examples), 1..4).prop_map(|texts| texts.concat().into_bytes())
 }
 

@@ -128,6 +128,14 @@ impl Spank {
         }
     }
 
+    /// Whether the job has this variable, and its value is at most one character.
+    pub fn has_flag(&self, name: &str) -> bool {
+        let mut value: [c_char; 2] = [0; 2];
+        // SAFETY: Slurm reads the name, and writes no more than the length given.
+        CString::new(name)
+            .is_ok_and(|name| unsafe { raw::spank_getenv(self.0, name.as_ptr(), value.as_mut_ptr(), 2) } == 0)
+    }
+
     pub fn set_variable(&self, name: &str, value: &str) -> Result<(), Error> {
         let (name, value) = (c_string("spank_setenv", name)?, c_string("spank_setenv", value)?);
         // SAFETY: Slurm copies both strings.

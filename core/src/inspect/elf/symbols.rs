@@ -50,6 +50,10 @@ impl Object {
         file.string(self.offset_of(symbol.st_value.get(LE))?)
     }
 
+    pub fn known_imports(&self) -> Option<&[Import]> {
+        self.imports.get().map(Vec::as_slice)
+    }
+
     /// Read from the relocations, which also tell when each symbol is looked up.
     pub fn imports(&self, file: &Reader) -> &[Import] {
         self.imports.get_or_init(|| {

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::inspect::elf::{Object, Reader, Unfit};
+use crate::inspect::elf::{Import, Object, Reader, Unfit};
 
 /// An ELF file. It holds no descriptor, since a program may load more libraries than we may open.
 #[derive(Clone, Debug)]
@@ -67,8 +67,12 @@ impl File {
         self.read(|object, reader| names.iter().any(|name| object.defines(reader, name)))
     }
 
+    pub fn imports(&self) -> &[Import] {
+        self.object.known_imports().unwrap_or_else(|| self.read(Object::imports))
+    }
+
     pub fn imports_any(&self, names: &[String]) -> bool {
-        self.read(Object::imports).iter().any(|import| names.contains(&import.name))
+        self.imports().iter().any(|import| names.contains(&import.name))
     }
 
     pub fn holds_any(&self, texts: &[String]) -> bool {

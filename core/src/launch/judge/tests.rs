@@ -71,7 +71,7 @@ fn facts_of_a_later_release_are_passed_over() {
 
 #[test]
 fn every_code_has_a_page() {
-    let catalogue = Catalogue::built_in();
+    let catalogue = Catalogue::load(&Default::default()).unwrap();
     for code in include_str!("code.rs").split('"').skip(1).step_by(2) {
         assert!(catalogue.get(code).is_some(), "{code}");
     }

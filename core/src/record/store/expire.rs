@@ -1,6 +1,6 @@
 //! Expiry by age, size and number. It works from the oldest record on, so a run that is cut short has still helped.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use super::file::set_modified;
 use super::{LIVE, Store, StoreError, file};
 use crate::config::Config;
 use crate::record::{Step, StepKey};
@@ -37,10 +38,14 @@ struct Pruning<'a> {
 }
 
 impl Store {
-    /// Whether the caller is to prune now: a day after the last time, or an hour after a try that was cut short.
+    /// A day after the last time, or an hour after a try that was cut short.
+    pub fn is_expiry_due(&self) -> bool {
+        !fs::symlink_metadata(self.folder.join(STAMP)).is_ok_and(|stamp| age(&stamp) < DAY)
+    }
+
+    /// Whether the caller is the one to prune now.
     pub fn claim_expiry(&self) -> bool {
-        let is_recent = fs::symlink_metadata(self.folder.join(STAMP)).is_ok_and(|stamp| age(&stamp) < DAY);
-        !is_recent && self.exists().unwrap_or(false) && self.stamp(SystemTime::now() - DAY + HOUR).is_ok()
+        self.is_expiry_due() && self.exists().unwrap_or(false) && self.stamp(SystemTime::now() - DAY + HOUR).is_ok()
     }
 
     fn stamp(&self, time: SystemTime) -> Result<(), StoreError> {
@@ -113,7 +118,7 @@ impl Pruning<'_> {
     }
 
     fn expire(&mut self) -> Result<(), StoreError> {
-        let finished = self.store.entries()?.into_iter().filter(|entry| !entry.live);
+        let finished = self.store.entries()?.filter(|entry| !entry.live);
         let files: Vec<PathBuf> = finished.map(|entry| self.store.finished_file(&entry.key)).collect();
         let mut kept = Vec::new();
         for (newer, path) in files.iter().enumerate().rev() {
@@ -162,8 +167,4 @@ fn age(entry: &Metadata) -> Duration {
 /// As a quota counts it.
 fn size(entry: &Metadata) -> u64 {
     entry.len().max(entry.blocks() * 512)
-}
-
-fn set_modified(path: &Path, time: SystemTime) -> Result<(), StoreError> {
-    File::open(path).and_then(|file| file.set_modified(time)).map_err(StoreError::writing(path))
 }

@@ -1,9 +1,10 @@
 //! Reading and writing one file of the store.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
@@ -109,4 +110,8 @@ pub fn names(folder: &Path) -> Result<Vec<String>, StoreError> {
         .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
         .filter(|name| !name.starts_with('.'))
         .collect())
+}
+
+pub fn set_modified(path: &Path, time: SystemTime) -> Result<(), StoreError> {
+    File::open(path).and_then(|file| file.set_modified(time)).map_err(StoreError::writing(path))
 }

@@ -1,7 +1,8 @@
 //! The parts of steps that are not merged yet.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
-use std::fs;
+use std::{fs, mem};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,13 +12,15 @@ use crate::record::{Step, StepKey};
 
 /// The writer of the part that describes the launch.
 pub const SUPERVISOR: &str = "supervisor";
+/// Starts the name of a part that holds many nodes' accounts. No node's name starts so.
+const GATHERED: &str = "+";
 const NOTE: &str = ".note";
 
 impl Store {
     /// Replaces what `writer` stored before. Its versions count from 1.
     pub fn write_part(&self, part: &Step, writer: &str, version: u32) -> Result<(), StoreError> {
         let folder = self.live_folder(&part.key);
-        let path = |version: u32| folder.join(format!("{}.{version}.json", writer.replace('/', "-")));
+        let path = |version: u32| folder.join(format!("{}.{version}.json", safe_name(writer)));
         self.create(&folder)?;
         file::write(&path(version), part)?;
         if version > 1 {
@@ -25,6 +28,21 @@ impl Store {
             let _ = fs::remove_file(path(version - 1));
         }
         Ok(())
+    }
+
+    /// Stores the parts of many writers, oldest first, as one file. A `source` numbers its batches upwards.
+    pub fn write_gathered(&self, parts: Vec<(String, Step)>, source: &str, batch: u32) -> Result<(), StoreError> {
+        let mut seen = HashSet::new();
+        let latest = parts.into_iter().rev().filter(|(writer, _)| seen.insert(writer.clone()));
+        let signed = latest.map(|(writer, mut part)| {
+            part.nodes.iter_mut().for_each(|node| node.writer = safe_name(&writer));
+            part
+        });
+        let joined = signed.reduce(|mut joined, part| {
+            joined.merge(part);
+            joined
+        });
+        joined.map_or(Ok(()), |joined| self.write_part(&joined, &format!("{GATHERED}{source}-{batch:010}"), 1))
     }
 
     pub fn live_steps(&self) -> Result<Vec<StepKey>, StoreError> {
@@ -64,7 +82,10 @@ impl Store {
         // A part that is replaced between the listing and the reading is found by listing again.
         for _ in 0..TRIES {
             let mut missed = false;
-            for name in self.part_names(key)? {
+            let mut names = self.part_names(key)?;
+            // The first account of a node counts. One that writes for itself has given up sending.
+            names.sort_by_key(|name| name.starts_with(GATHERED).then(|| Reverse(name.clone())));
+            for name in names {
                 let writer = name.rsplitn(3, '.').last().unwrap_or_default().to_owned();
                 if done.contains(&writer) {
                     continue;
@@ -74,6 +95,7 @@ impl Store {
                     continue;
                 };
                 done.insert(writer);
+                part.nodes.retain_mut(|node| node.writer.is_empty() || done.insert(mem::take(&mut node.writer)));
                 part.parts = vec![name];
                 match &mut merged {
                     Some(step) => step.merge(part),
@@ -120,4 +142,8 @@ impl Store {
         step.parts.iter().cloned().chain(notes).for_each(|name| drop(fs::remove_file(folder.join(name))));
         let _ = fs::remove_dir(folder);
     }
+}
+
+fn safe_name(writer: &str) -> String {
+    writer.replace('/', "-")
 }

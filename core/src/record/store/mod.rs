@@ -3,6 +3,7 @@
 //! ```text
 //! STORE/UID/KEY.json                     a finished step
 //! STORE/UID/live/KEY/WRITER.VERSION.json the parts of a step that runs, or whose supervisor was killed
+//! STORE/UID/live/KEY/+SOURCE-N.1.json    the parts that many nodes of a large step sent to its supervisor
 //! STORE/UID/.pruned/                     empty; its time is that of the last expiry
 //! ```
 //!
@@ -13,15 +14,18 @@ mod expire;
 mod file;
 mod live;
 
+use std::cmp::Reverse;
 use std::fs::{self, DirBuilder};
-use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{io, iter};
 
 pub use expire::Pruned;
 pub use file::StoreError;
 pub use live::SUPERVISOR;
 
+use super::key::age_order;
 use super::{JobSpec, Step, StepKey};
 
 const LIVE: &str = "live";
@@ -106,28 +110,53 @@ impl Store {
         Ok(())
     }
 
+    /// Changes nothing that matters, and blocks or fails where a write would.
+    pub fn try_writing(&self) -> Result<(), StoreError> {
+        self.create(&self.folder)?;
+        file::set_modified(&self.folder, SystemTime::now())
+    }
+
     pub fn is_finished(&self, key: &StepKey) -> bool {
         self.finished_file(key).exists()
     }
 
-    /// Every step, the latest submitted first.
-    pub fn entries(&self) -> Result<Vec<Entry>, StoreError> {
-        if !self.exists()? {
-            return Ok(Vec::new());
+    /// Every step, the latest submitted first. Keys are made as they are asked for, as most callers want only a few.
+    pub fn entries(&self) -> Result<impl Iterator<Item = Entry> + use<>, StoreError> {
+        let mut stems: Vec<(String, bool)> = Vec::new();
+        if self.exists()? {
+            let finished = file::names(&self.folder)?.into_iter().filter_map(|mut name| {
+                name.truncate(name.strip_suffix(".json")?.len());
+                Some((name, false))
+            });
+            stems.extend(finished.chain(file::names(&self.folder.join(LIVE))?.into_iter().map(|name| (name, true))));
         }
-        let finished = file::names(&self.folder)?;
-        let keys = finished.iter().filter_map(|name| StepKey::from_file_stem(name.strip_suffix(".json")?));
-        let mut entries: Vec<Entry> = keys.map(|key| Entry { key, live: false }).collect();
-        entries.extend(self.live_steps()?.into_iter().map(|key| Entry { key, live: true }));
-        entries.sort_unstable_by(|a, b| age_order(b).cmp(&age_order(a)));
-        entries.dedup_by(|live, finished| live.key == finished.key);
-        Ok(entries)
+        // A finished step comes before its late parts.
+        let listed = stems.iter().enumerate();
+        let mut sorted: Vec<_> =
+            listed.filter_map(|(index, (stem, live))| Some((Reverse(age_order(stem)?), *live, index))).collect();
+        sorted.sort_unstable();
+        sorted.dedup_by(|late, finished| stems[late.2].0 == stems[finished.2].0);
+        let indices: Vec<usize> = sorted.into_iter().map(|(.., index)| index).collect();
+        let entry =
+            move |index: usize| Some(Entry { key: StepKey::from_file_stem(&stems[index].0)?, live: stems[index].1 });
+        Ok(indices.into_iter().filter_map(entry))
+    }
+
+    /// The keys of each job's steps, in the same order.
+    pub fn jobs(&self) -> Result<impl Iterator<Item = Vec<StepKey>> + use<>, StoreError> {
+        let mut keys = self.entries()?.map(|entry| entry.key).peekable();
+        Ok(iter::from_fn(move || {
+            let mut job = vec![keys.next()?];
+            while let Some(key) = keys.next_if(|key| key.is_same_job(&job[0])) {
+                job.push(key);
+            }
+            Some(job)
+        }))
     }
 
     /// The steps of the latest job that has this name, oldest first; those of `cluster` if it has any.
     pub fn find(&self, spec: &JobSpec, cluster: Option<&str>) -> Result<Vec<StepKey>, StoreError> {
-        let mut keys: Vec<StepKey> =
-            self.entries()?.into_iter().map(|entry| entry.key).filter(|key| spec.names_job(key)).collect();
+        let mut keys: Vec<StepKey> = self.entries()?.map(|entry| entry.key).filter(|key| spec.names_job(key)).collect();
         let latest = keys.iter().find(|key| Some(key.cluster.as_str()) == cluster).or(keys.first()).cloned();
         let Some(latest) = latest else { return Ok(keys) };
         keys.retain(|key| key.cluster == latest.cluster && (key.submitted == latest.submitted || key.submitted == 0));
@@ -149,10 +178,4 @@ impl Store {
             (None, parts) => parts?.ok_or_else(|| StoreError::reading(&file)(io::ErrorKind::NotFound.into())),
         }
     }
-}
-
-/// Numbers compare by length first. A finished step sorts after its late parts.
-fn age_order(entry: &Entry) -> impl Ord {
-    let key = &entry.key;
-    (key.submitted, key.job.len(), &key.job, &key.cluster, key.restart, key.step.len(), &key.step, !entry.live)
 }

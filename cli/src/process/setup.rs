@@ -1,0 +1,30 @@
+//! The setup of a process that runs already.
+
+use mpi_check_core::inspect::{Inspector, Kind, Program};
+use mpi_check_core::launch::{Basis, recordable};
+use mpi_check_core::record::Setup;
+use procfs::process::Process;
+
+/// What a process that has only just started is going to load: it may be gone before it could be seen to.
+pub fn predict_running(inspector: &mut Inspector, process: &Process, known: &[Setup]) -> Setup {
+    let (environment, directory) = (super::environment(process), process.cwd().unwrap_or_default());
+    let mut command = process.cmdline().unwrap_or_default();
+    let executable = process.exe().unwrap_or_default().to_string_lossy().into_owned();
+    let name = command.first_mut().map(|first| std::mem::replace(first, executable.clone())).unwrap_or_default();
+    let kept = recordable(&environment);
+    let is_same = |known: &&Setup| {
+        known.program.name == name && known.program.kind == Kind::Compiled && known.environment == kept
+    };
+    known.iter().find(is_same).cloned().unwrap_or_else(|| {
+        let program = inspector.predict(&command, &environment, &directory);
+        let name = if program.name == executable { name.clone() } else { program.name.clone() };
+        let directory = directory.to_string_lossy().into_owned();
+        Setup {
+            program: Program { name, ..program },
+            basis: Basis::Node,
+            directory,
+            environment: kept.clone(),
+            ..Setup::default()
+        }
+    })
+}
