@@ -2,15 +2,19 @@
 //!
 //! ```text
 //! fill_store STORE TEMPLATE failed|ok NODES   one step of 128 ranks on each node, as job 1
+//! fill_store STORE TEMPLATE gather NODES      the last parts of such a step, sent at once to a supervisor
 //! fill_store STORE TEMPLATE jobs COUNT        that many small jobs
 //! ```
 //!
 //! TEMPLATE is the record of a real step, which lends its program, libraries and variables.
 
 use std::error::Error;
+use std::net::Ipv4Addr;
 use std::path::Path;
+use std::thread;
+use std::time::Instant;
 
-use mpi_check_core::record::{Ending, Exit, Fate, Life, Node, RankReport, Step, StepKey, Store};
+use mpi_check_core::record::{Ending, Exit, Fate, Gatherer, Life, Node, RankReport, Step, StepKey, Store};
 use mpi_check_protocol::SECOND;
 
 const RANKS_PER_NODE: u32 = 128;
@@ -24,7 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let template = Step::parse(Path::new(template), &std::fs::read(template)?)?;
     let count: u32 = count.parse()?;
     if kind != "jobs" {
-        return large_step(&store, &template, count, kind == "failed");
+        return large_step(&store, &template, count, kind);
     }
     for job in 1..=count {
         let key = StepKey { job: job.to_string(), ..template.key.clone() };
@@ -33,7 +37,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn large_step(store: &Store, template: &Step, nodes: u32, fails: bool) -> Result<(), Box<dyn Error>> {
+fn large_step(store: &Store, template: &Step, nodes: u32, kind: &str) -> Result<(), Box<dyn Error>> {
+    let fails = kind == "failed";
     let key = StepKey { job: "1".into(), ..template.key.clone() };
     let mut header = Step { key: key.clone(), nodes: Vec::new(), ending: None, ..template.clone() };
     (header.launch.tasks, header.launch.nodes) = (Some(nodes * RANKS_PER_NODE), Some(nodes));
@@ -59,7 +64,7 @@ fn large_step(store: &Store, template: &Step, nodes: u32, fails: bool) -> Result
             stderr,
         }
     };
-    for index in 0..nodes {
+    let part = |index: u32| {
         let ranks: Vec<RankReport> = (index * RANKS_PER_NODE..(index + 1) * RANKS_PER_NODE).map(report).collect();
         let node = Node {
             name: format!("n{}", index + 1),
@@ -67,8 +72,12 @@ fn large_step(store: &Store, template: &Step, nodes: u32, fails: bool) -> Result
             groups: Node::group(nodes, &ranks),
             ..Node::default()
         };
-        store.write_part(&Step { supervised: false, nodes: vec![node], ..header.clone() }, &format!("n{index}"), 1)?;
+        (format!("n{index}"), Step { supervised: false, nodes: vec![node], ..header.clone() })
+    };
+    if kind == "gather" {
+        return gather(store, &key, &(0..nodes).map(part).collect::<Vec<_>>());
     }
+    (0..nodes).map(part).try_for_each(|(writer, part)| store.write_part(&part, &writer, 1))?;
     let mut step = store.merge_parts(&key, Some(header))?.ok_or("no parts were written")?;
     step.ending = Some(Ending {
         at: template.started + 42 * SECOND,
@@ -77,4 +86,26 @@ fn large_step(store: &Store, template: &Step, nodes: u32, fails: bool) -> Result
     });
     step.condense();
     Ok(store.finish(&key, &step)?)
+}
+
+/// Over the loopback device, from as many senders at a time as a default limit on descriptors allows.
+fn gather(store: &Store, key: &StepKey, parts: &[(String, Step)]) -> Result<(), Box<dyn Error>> {
+    const SENDERS: usize = 400;
+    let gatherer = Gatherer::open(0..=0)?;
+    let (point, own, started) = (gatherer.point.clone(), store.clone(), Instant::now());
+    thread::spawn(move || gatherer.serve(|parts, batch| own.write_gathered(parts, "0", batch).is_ok()));
+    let deliver = |(writer, part): &(String, Step)| _ = point.deliver(Ipv4Addr::LOCALHOST.into(), writer, part);
+    thread::scope(|scope| {
+        parts
+            .chunks(parts.len().div_ceil(SENDERS))
+            .for_each(|share| _ = scope.spawn(|| share.iter().for_each(deliver)));
+    });
+    let step = store.load(key)?;
+    println!(
+        "{} nodes in {} files, stored and merged in {:.1?}",
+        step.nodes.len(),
+        step.parts.len(),
+        started.elapsed()
+    );
+    Ok(())
 }

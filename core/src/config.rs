@@ -206,6 +206,23 @@ mod tests {
     }
 
     #[test]
+    fn the_packaged_config_shows_the_defaults_and_valid_examples() {
+        let text = include_str!("../../packaging/config.toml");
+        let uncommented = |text: &str| -> String {
+            text.split_inclusive('\n')
+                .filter(|line| !line.starts_with("# "))
+                .map(|line| line.trim_start_matches('#'))
+                .collect()
+        };
+        let defaults = uncommented(text.split_once("# Examples").unwrap().0);
+        for text in [text, &defaults] {
+            assert_eq!(format!("{:?}", parse(text).unwrap()), format!("{:?}", Config::default()));
+        }
+        let all = parse(&uncommented(text)).unwrap();
+        assert_eq!((all.unknown_keys, all.env.len(), all.library.len()), (vec![], 1, 1));
+    }
+
+    #[test]
     fn errors_name_file_and_line() {
         let error = parse("\nmode = \"loud\"").unwrap_err();
         assert_eq!(error, "c.toml:2: unknown mode \"loud\"; the modes are off, warn, strict and fix");

@@ -80,7 +80,7 @@ hand_down_controllers() {
 
 # Holds a host's namespaces. The switch's is process 1: when it is killed, the kernel ends the whole cluster.
 host_init() {
-    local host=$1 own=$LAB/hosts/$1 pid
+    local host=$1 own=$LAB/hosts/$1 pid folder
     read -r pid _ </proc/self/stat # As the machine knows it, since /proc is still the machine's.
     mount -t proc proc /proc
     echo "$host" >/proc/sys/kernel/hostname
@@ -89,13 +89,20 @@ host_init() {
     mount --bind "$own/spool/devices/virtual/net" /sys/devices/virtual/net
     umount "$own/spool"
     [[ $host != n* ]] || mount_cgroups
+    if [[ ${LAB_OWN_SYSTEM:-} ]]; then
+        for folder in /usr /etc /var; do
+            mkdir -p "$own"/{upper,work}$folder
+            mount --no-mtab -t overlay -o "lowerdir=$folder,upperdir=$own/upper$folder,workdir=$own/work$folder" overlay $folder
+        done
+    else
+        mount --no-mtab --bind "$own/lib" /var/lib
+    fi
     cat >"$own/fstab" <<FSTAB
 $LAB/hosts.txt /etc/hosts none bind
 $LAB/passwd /etc/passwd none bind
 $LAB/group /etc/group none bind
 $LAB /etc/slurm none bind,X-mount.mkdir
 $own/spool /var/spool none bind
-$own/lib /var/lib none bind
 $host /tmp tmpfs defaults
 $host /dev/shm tmpfs defaults
 $host /run tmpfs mode=755

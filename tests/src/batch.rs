@@ -49,8 +49,9 @@ impl Job<'_> {
     pub fn wait(&self) -> Ran {
         let ended = || !["PENDING", "CONFIGURING", "RUNNING", "COMPLETING"].contains(&self.state().as_str());
         assert!(holds_within(PATIENCE * 2, ended), "the job did not end in time: {}", self.so_far());
-        let status: i32 = self.field("exit_code").parse().unwrap();
-        Ran { status: if status & 0x7f == 0 { status >> 8 } else { 128 + (status & 0x7f) }, ..self.so_far() }
+        let shown = self.cluster.run(format!("scontrol show job {} | grep -oPm1 ' ExitCode=\\K\\S+'", self.id)).stdout;
+        let numbers: Vec<i32> = shown.trim().split(':').map(|number| number.parse().unwrap()).collect();
+        Ran { status: if numbers[1] == 0 { numbers[0] } else { 128 + numbers[1] }, ..self.so_far() }
     }
 
     #[track_caller]

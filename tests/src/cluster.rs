@@ -1,110 +1,23 @@
 //! One test's own Slurm cluster.
 
 use std::fs::{self, Permissions};
-use std::io::{BufRead, BufReader};
+
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
+
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::process::{Child, Command};
 
-use crate::{Background, PATIENCE, Ran, Shell, Value, folder, holds_within, must_run, product, repository};
+use crate::{Background, PATIENCE, Ran, Setup, Shell, Value, holds_within, must_run, repository};
 
-/// What a cluster starts with: two nodes, an empty config and the plugin as `optional`, unless told.
-#[must_use]
-pub struct Setup {
-    nodes: u32,
-    config: String,
-    slurm_conf: String,
-    /// The first word of the plugstack line. `None` leaves the line out.
-    listed_as: Option<&'static str>,
-    plugin_arguments: String,
-    fault_injection: bool,
-    sshd: bool,
-    may_drain: bool,
-}
-
-impl Setup {
-    pub fn nodes(self, nodes: u32) -> Setup {
-        Setup { nodes, ..self }
-    }
-
-    /// See [`Cluster::set_config`].
-    pub fn config(self, text: impl Into<String>) -> Setup {
-        Setup { config: text.into(), ..self }
-    }
-
-    /// Lines that replace the lab's own for the same keys. Partitions are added.
-    pub fn slurm_conf(self, lines: &str) -> Setup {
-        Setup { slurm_conf: format!("{}{lines}\n", self.slurm_conf), ..self }
-    }
-
-    pub fn required(self) -> Setup {
-        Setup { listed_as: Some("required"), ..self }
-    }
-
-    /// The command is installed, but Slurm does not load the plugin.
-    pub fn no_plugin(self) -> Setup {
-        Setup { listed_as: None, ..self }
-    }
-
-    /// More words for the plugstack line.
-    pub fn plugin_arguments(self, words: impl Into<String>) -> Setup {
-        Setup { plugin_arguments: words.into(), ..self }
-    }
-
-    /// Installs the plugin that was built with the `fault-injection` feature.
-    pub fn fault_injection(self) -> Setup {
-        Setup { fault_injection: true, ..self }
-    }
-
-    /// Lets alice and bob `ssh` to every host.
-    pub fn sshd(self) -> Setup {
-        Setup { sshd: true, ..self }
-    }
-
-    /// For a test that drains a node on purpose.
-    pub fn may_drain(self) -> Setup {
-        Setup { may_drain: true, ..self }
-    }
-
-    pub fn start(self) -> Cluster {
-        static STARTED: AtomicU32 = AtomicU32::new(0);
-        let product = product::prefix(self.fault_injection);
-        let number = STARTED.fetch_add(1, Ordering::Relaxed) + 1;
-        let lab = folder(&format!("{}-{number}", std::process::id()));
-        must_run(Command::new("cp").args(["-r", "--preserve=mode"]).arg(product).arg(format!("{lab}/install")));
-        write_file(&format!("{lab}/config.toml"), self.config.as_bytes());
-        if let Some(listed_as) = self.listed_as {
-            let line = format!("{listed_as} {lab}/{PLUGIN} config={lab}/config.toml {}\n", self.plugin_arguments);
-            write_file(&format!("{lab}/plugstack.conf"), line.as_bytes());
-        }
-        // The server removes the cluster when its input ends, and so also if this process is interrupted or killed.
-        let server = lab_script(&lab)
-            .args(["serve", &self.nodes.to_string()])
-            .env("LAB_SLURM_CONF", format!("FirstJobId={}\n{}", number * 10_000, self.slurm_conf))
-            .env("LAB_SSHD", if self.sshd { "yes" } else { "" })
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .process_group(0)
-            .spawn()
-            .expect("tests/lab/cluster runs");
-        let mut cluster = Cluster { lab, server, may_drain: self.may_drain };
-        let answer = BufReader::new(cluster.server.stdout.take().unwrap()).lines().next();
-        assert!(answer.is_some_and(|line| line.is_ok_and(|line| line == "up")), "the cluster did not start");
-        cluster
-    }
-}
-
-const PLUGIN: &str = "install/lib/slurm/spank_mpi_check.so";
+pub(crate) const PLUGIN: &str = "install/lib/slurm/spank_mpi_check.so";
 
 /// The hosts `login`, `n1`, `n2`, …, each with its own `/tmp`; the users `alice`, `bob` and `root`; and a copy of the
 /// product that a test may tamper with. The hosts see each other's processes, and no others.
 /// Dropping it fails the test if a node drained.
 pub struct Cluster {
-    lab: String,
-    server: Child,
-    may_drain: bool,
+    pub(crate) lab: String,
+    pub(crate) server: Child,
+    pub(crate) may_drain: bool,
 }
 
 impl Cluster {
@@ -113,16 +26,7 @@ impl Cluster {
     }
 
     pub fn with() -> Setup {
-        Setup {
-            nodes: 2,
-            config: String::new(),
-            slurm_conf: String::new(),
-            listed_as: Some("optional"),
-            plugin_arguments: String::new(),
-            fault_injection: false,
-            sshd: false,
-            may_drain: false,
-        }
+        Setup::default()
     }
 
     /// A bash line, for alice in her home on the login host unless told otherwise. `mpi-check` is on the `PATH`.
@@ -245,13 +149,13 @@ impl Drop for Cluster {
     }
 }
 
-fn lab_script(lab: &str) -> Command {
+pub(crate) fn lab_script(lab: &str) -> Command {
     let mut script = Command::new(repository().join("tests/lab/cluster"));
     script.env("LAB", lab);
     script
 }
 
-fn write_file(path: &str, content: &[u8]) {
+pub(crate) fn write_file(path: &str, content: &[u8]) {
     fs::create_dir_all(Path::new(path).parent().unwrap()).unwrap();
     fs::write(path, content).unwrap();
     let executable = content.starts_with(b"#!") || content.starts_with(b"\x7fELF");

@@ -15,6 +15,7 @@ mod mpi;
 mod product;
 mod program;
 mod ran;
+mod setup;
 mod shell;
 
 use std::path::Path;
@@ -22,12 +23,14 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use batch::Job;
-pub use cluster::{Cluster, Setup};
+pub use cluster::Cluster;
 pub use mpi::{ABI, IMPI, MPICH3, MPICH4, MPICH5, MVAPICH, OMPI4, OMPI5, Stack, stacks};
+pub use product::packages;
 pub use program::Program;
 pub use ran::Ran;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
+pub use setup::Setup;
 pub use shell::{Background, Shell};
 
 /// Holds clusters and compiled programs. Root owns it and its parents, as the plugin demands, and alice can read it.

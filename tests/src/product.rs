@@ -18,6 +18,17 @@ pub fn prefix(fault_injection: bool) -> &'static Path {
     prefix.get_or_init(|| env::var_os(variable).map_or_else(|| build(feature), PathBuf::from))
 }
 
+/// The folder of the .deb, the .rpm and the tarball: the one that the environment names, or else a fresh build.
+pub fn packages() -> &'static Path {
+    static PACKAGES: OnceLock<PathBuf> = OnceLock::new();
+    let build = || {
+        let folder = repository().join("target/packages");
+        must_run(Command::new(repository().join("packaging/build")).arg(&folder));
+        folder
+    };
+    PACKAGES.get_or_init(|| env::var_os("TEST_PACKAGES").map_or_else(build, PathBuf::from))
+}
+
 fn build(feature: &str) -> PathBuf {
     // Cargo leaves both builds of the plugin at one path.
     static BUILDING: Mutex<()> = Mutex::new(());

@@ -1,4 +1,4 @@
-//! The hidden commands, which the plugin and mpi-check itself start.
+//! The hidden commands, which the plugin, the packaging and mpi-check itself start.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -31,6 +31,8 @@ pub enum Command {
     Watch(Link),
     #[command(hide = true)]
     Probe,
+    #[command(hide = true)]
+    Generate { share: PathBuf },
     #[command(hide = true, disable_help_flag = true)]
     Rank {
         ticket: String,
@@ -45,6 +47,7 @@ impl Command {
             Command::Supervise(link) => supervise(&link),
             Command::Watch(link) => watch(&link),
             Command::Probe => probe(),
+            Command::Generate { share } => super::generate::run(&share),
             Command::Rank { ticket, command } => run::parent_rank(&ticket, &command),
         }
     }

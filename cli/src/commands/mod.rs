@@ -5,6 +5,7 @@ mod diff;
 mod doctor;
 mod explain;
 mod explain_job;
+mod generate;
 mod inspect;
 mod internal;
 mod list;

@@ -57,3 +57,34 @@ fn an_install_during_a_step_and_a_program_that_only_the_nodes_have() {
     cluster.run("srun --mpi-check -N2 -n2 --mpi=pmi2 /tmp/local").succeeds().is_one_world(2).says_nothing();
     cluster.run("srun --mpi-check -N2 -n2 /tmp/local").exits(78).says("--mpi=pmi2");
 }
+
+#[test]
+fn a_program_that_cannot_come_to_use_mpi_has_nothing_of_ours_beside_it() {
+    let cluster = Cluster::with().nodes(1).start();
+    let count = format!("{} | wc -l", helpers(&cluster, ""));
+    for (options, config, expected) in [("", "", "0"), ("--mpi-check", "", "2"), ("", "[[env]]\nset = { A = 1 }", "2")]
+    {
+        cluster.set_config(config);
+        let running = cluster.spawn(format!("rm -f gate; mkfifo gate; srun -u {options} cat /proc/self/environ gate"));
+        assert!(!running.wait_for("SLURM_JOB_ID").stdout.contains("WITHDRAWN"));
+        assert_eq!(cluster.run(format!("{count}; echo >gate")).stdout.trim(), expected, "{options}{config}");
+        running.wait().succeeds().says_nothing();
+        cluster.wait_until(format!("test $({count}) = 0"));
+    }
+}
+
+/// Slurm before 24.05 ignores `contain_spank`, and there this covers only the private /tmp.
+#[test]
+fn hooks_that_run_in_clones_inside_the_jobs_namespace() {
+    let conf =
+        "SlurmdParameters=config_overrides,contain_spank\nJobContainerType=job_container/tmpfs\nPrologFlags=Contain";
+    let setup = Cluster::with().required().slurm_conf(conf).config("grace = '1s'");
+    let cluster = setup.file("job_container.conf", "BasePath=/var/spool/jobs\nAutoBasePath=true\n").start();
+    cluster.admin("n1", "touch /tmp/outside");
+    cluster.run("srun -w n1 test ! -e /tmp/outside").succeeds();
+    Baseline::of(&cluster, &[PLAIN, &healthy()]).holds("contained", 0);
+    let ran = cluster.run(format!("{} --mpi-check {} exit 3", MPICH4.srun(), MPICH4.faults()));
+    ran.fails().says("rank 3 on n2 exited with code 3").says("cannot read mesh.dat");
+    assert_eq!(cluster.json(format!("mpi-check show {} --json", cluster.last_job()))["complete"], true);
+    assert_nothing_is_left(&cluster);
+}

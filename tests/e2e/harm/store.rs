@@ -91,6 +91,9 @@ fn a_frozen_store_holds_up_no_batch_job() {
     let store = mount_store(&cluster);
     let midway = cluster.sbatch("-N2", WAITING);
     wait_for_parts(&cluster, &midway.id);
+    // Its supervisor will have stacks to write, for a rank that is gone while the other waits.
+    let stuck = cluster.sbatch("-N2", format!("srun -N2 -n2 --mpi=pmi2 --mpi-check {} segv 1", MPICH4.faults()));
+    cluster.wait_until(format!("mpi-check show {} | grep SIGSEGV", stuck.id));
     let frost = Frost::on(&cluster, &store);
     let throughout = cluster.sbatch("-N2", healthy());
     let launcher = cluster.sbatch("-N2 -n2", format!("{} {}", MPICH4.mpiexec(), MPICH4.faults()));
@@ -100,6 +103,9 @@ fn a_frozen_store_holds_up_no_batch_job() {
         let ran = job.wait();
         assert!(ran.succeeds().ours().len() <= 1 && job.state() == "COMPLETED", "{ran}");
     }
+    stuck.wait_for("mpi-check ends the step in");
+    cluster.run(format!("scancel {}", stuck.id)).succeeds();
+    stuck.wait();
     drop(frost);
     assert_nothing_is_left(&cluster);
 }

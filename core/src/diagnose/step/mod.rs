@@ -3,12 +3,14 @@
 mod culprit;
 mod outside;
 mod party;
+mod remarks;
 mod signal;
 mod spent_pmi;
 mod waiting;
 mod wording;
 
-pub use outside::{remarks, silent_nodes};
+pub use outside::silent_nodes;
+pub use remarks::remarks;
 pub use signal::{describe_exit, signal_name};
 pub use waiting::{Suspicion, is_alarming, is_hopeless, is_stuck, suspicion};
 
@@ -42,7 +44,7 @@ pub fn explain_step(step: &Step, is_running: bool, signatures: &Signatures) -> V
 
     let mut observations = problems;
     observations.extend(culprit.iter().flat_map(|culprit| wording::fallout(&scene, culprit)));
-    observations.extend(outside::remarks(step));
+    observations.extend(remarks(step));
     observations.extend(printed(scene, found.as_ref(), outcome, has_stalled));
     observations.extend(found);
     let mut verdict = weigh(catalogue, observations, outcome);

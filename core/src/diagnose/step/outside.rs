@@ -1,4 +1,4 @@
-//! Ends that no rank brought about: the time limit, a cancellation, a lost node. And what a launch left behind.
+//! Ends that no rank brought about: the time limit, a cancellation, a lost node.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use mpi_check_protocol::{Micros, SECOND};
 use super::party::{End, Party, Scene, heaviest};
 use super::signal::{self, signal_name};
 use super::waiting;
-use crate::diagnose::{Confidence, Evidence, Fix, Observation, Role, weight};
+use crate::diagnose::{Confidence, Evidence, Observation, Role, weight};
+use crate::inspect::unversioned;
 use crate::record::{Exit, Step, Stop};
 use crate::{hostlist, text};
 
@@ -134,6 +135,9 @@ pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
         return None;
     }
     let ordered = order(scene);
+    if let Some(aborted) = wordless_abort(scene).filter(|_| ordered.is_none()) {
+        return Some(aborted);
+    }
     let confidence = if ordered.is_some() { Confidence::Certain } else { Confidence::Likely };
     let (code, at, quote) = ordered.or_else(all_were_killed)?;
     let ran = text::duration(Duration::from_micros(at.saturating_sub(step.started)));
@@ -170,6 +174,23 @@ pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
     Some(seen)
 }
 
+/// Some builds of Open MPI 5 print nothing of `MPI_Abort`. PMIx then has Slurm kill every rank, and srun exits with
+/// the program's code, where after any other kill it exits with that of the signal.
+fn wordless_abort(scene: &Scene) -> Option<Observation> {
+    let step = scene.step;
+    let Some(Exit::Code(code @ 1..128)) = step.ending.as_ref()?.exit else { return None };
+    let is_under_pmix = step.launch.pmi.as_deref().map(unversioned) == Some("pmix") && step.uses_mpi();
+    let were_killed =
+        step.nodes_have_finished() && scene.parties.iter().all(|party| party.end == End::Killed(signal::KILL));
+    let has_spoken = heaviest(scene.printed(), weight::ABORT).is_some();
+    (is_under_pmix && were_killed && !has_spoken && step.stopped().is_none()).then(|| {
+        let summary = format!("a rank called MPI_Abort with code {code}, and its MPI did not say which");
+        let text = format!("all ranks were killed, yet srun exited with code {code}");
+        let evidence = vec![Evidence { source: "the record".into(), text }];
+        Observation { evidence, ..Observation::new("mpi-abort", Role::Cause, Confidence::Likely, summary) }
+    })
+}
+
 /// The nodes that never told how their ranks ended.
 pub fn silent_nodes(step: &Step) -> Vec<String> {
     let mut silent: std::collections::BTreeSet<String> =
@@ -177,62 +198,4 @@ pub fn silent_nodes(step: &Step) -> Vec<String> {
     step.nodes.iter().for_each(|node| _ = silent.remove(&node.name));
     silent.extend(step.nodes.iter().filter(|node| !node.complete).map(|node| node.name.clone()));
     silent.into_iter().collect()
-}
-
-/// Warnings and notes that hold whatever the outcome.
-pub fn remarks(step: &Step) -> Vec<Observation> {
-    [leftovers(step), shared_memory(step), unused_tasks(step)].into_iter().flatten().collect()
-}
-
-fn leftovers(step: &Step) -> Option<Observation> {
-    const NAMED: usize = 4;
-    let mut all: Vec<_> =
-        step.nodes.iter().flat_map(|node| node.leftovers.iter().map(move |left| (&node.name, left))).collect();
-    all.sort_by_key(|(_, left)| left.ended);
-    let (node, first) = *all.first()?;
-    let name = |(node, left): &(&String, &crate::record::Leftover)| {
-        format!("{} (pid {} on {node})", left.rank.map_or(left.name.clone(), |rank| format!("rank {rank}")), left.pid)
-    };
-    let list = all
-        .iter()
-        .take(NAMED)
-        .map(name)
-        .chain((all.len() > NAMED).then(|| "and more".into()))
-        .collect::<Vec<_>>()
-        .join(", ");
-    let count = if all.len() == 1 { "1 process".to_owned() } else { format!("{} processes", all.len()) };
-    let summary = match first.ended {
-        true => format!("{count} outlived the launch and had to be ended: {list}"),
-        false => format!("the ranks left {count} running: {list}"),
-    };
-    let mut seen = Observation::new("processes-left", Role::Warning, Confidence::Certain, summary);
-    seen.nodes = all.iter().map(|(node, _)| (*node).clone()).collect();
-    let command = ["ssh", node, "kill", &first.pid.to_string()].map(String::from).to_vec();
-    seen.fix = (!first.ended).then(|| Fix {
-        text: "End them if they are not meant to go on; under mode strict mpi-check does that.".into(),
-        command: Some(command),
-    });
-    Some(seen)
-}
-
-fn shared_memory(step: &Step) -> Option<Observation> {
-    let mut files: Vec<(&String, &String)> =
-        step.nodes.iter().flat_map(|node| node.shared_memory.iter().map(move |file| (&node.name, file))).collect();
-    files.sort_unstable();
-    files.dedup();
-    let (node, file) = files.first()?;
-    let summary =
-        format!("it left {} in shared memory, such as {file} on {node}", text::count(files.len() as u64, "file"));
-    let mut seen = Observation::new("shared-memory-left", Role::Harmless, Confidence::Certain, summary);
-    seen.evidence =
-        files.iter().map(|(node, file)| Evidence { source: (*node).clone(), text: (*file).clone() }).collect();
-    Some(seen)
-}
-
-fn unused_tasks(step: &Step) -> Option<Observation> {
-    let tasks = step.job.unused_tasks.filter(|&tasks| tasks > 1)?;
-    let program = &step.setups.iter().find(|setup| setup.program.starts_mpi)?.program.name;
-    let summary =
-        format!("the job asked for {tasks} tasks, but started {program} without srun or mpirun, so it ran as one rank");
-    Some(Observation::new("no-launcher", Role::Warning, Confidence::Likely, summary))
 }

@@ -1,0 +1,129 @@
+//! How a test's cluster is set up.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::cluster::{PLUGIN, lab_script, write_file};
+use crate::{Cluster, folder, must_run, product};
+
+/// What a cluster starts with: two nodes, an empty config and the plugin as `optional`, unless told.
+#[must_use]
+pub struct Setup {
+    nodes: u32,
+    config: String,
+    slurm_conf: String,
+    /// The first word of the plugstack line. `None` leaves the line out.
+    listed_as: Option<&'static str>,
+    plugin_arguments: String,
+    fault_injection: bool,
+    sshd: bool,
+    may_drain: bool,
+    is_bare: bool,
+    files: Vec<(String, String)>,
+}
+
+impl Default for Setup {
+    fn default() -> Setup {
+        Setup {
+            nodes: 2,
+            config: String::new(),
+            slurm_conf: String::new(),
+            listed_as: Some("optional"),
+            plugin_arguments: String::new(),
+            fault_injection: false,
+            sshd: false,
+            may_drain: false,
+            is_bare: false,
+            files: Vec::new(),
+        }
+    }
+}
+
+impl Setup {
+    pub fn nodes(self, nodes: u32) -> Setup {
+        Setup { nodes, ..self }
+    }
+
+    /// See [`Cluster::set_config`].
+    pub fn config(self, text: impl Into<String>) -> Setup {
+        Setup { config: text.into(), ..self }
+    }
+
+    /// Lines that replace the lab's own for the same keys. Partitions are added.
+    pub fn slurm_conf(self, lines: &str) -> Setup {
+        Setup { slurm_conf: format!("{}{lines}\n", self.slurm_conf), ..self }
+    }
+
+    pub fn required(self) -> Setup {
+        Setup { listed_as: Some("required"), ..self }
+    }
+
+    /// The command is installed, but Slurm does not load the plugin.
+    pub fn no_plugin(self) -> Setup {
+        Setup { listed_as: None, ..self }
+    }
+
+    /// Nothing of ours is installed, and each host can install packages without touching the machine.
+    pub fn bare(self) -> Setup {
+        Setup { is_bare: true, ..self.no_plugin() }
+    }
+
+    /// A file beside slurm.conf.
+    pub fn file(mut self, name: &str, text: &str) -> Setup {
+        self.files.push((name.to_owned(), text.to_owned()));
+        self
+    }
+
+    /// More words for the plugstack line.
+    pub fn plugin_arguments(self, words: impl Into<String>) -> Setup {
+        Setup { plugin_arguments: words.into(), ..self }
+    }
+
+    /// Installs the plugin that was built with the `fault-injection` feature.
+    pub fn fault_injection(self) -> Setup {
+        Setup { fault_injection: true, ..self }
+    }
+
+    /// Lets alice and bob `ssh` to every host.
+    pub fn sshd(self) -> Setup {
+        Setup { sshd: true, ..self }
+    }
+
+    /// For a test that drains a node on purpose.
+    pub fn may_drain(self) -> Setup {
+        Setup { may_drain: true, ..self }
+    }
+
+    pub fn start(self) -> Cluster {
+        static STARTED: AtomicU32 = AtomicU32::new(0);
+        let product = (!self.is_bare).then(|| product::prefix(self.fault_injection));
+        let number = STARTED.fetch_add(1, Ordering::Relaxed) + 1;
+        let lab = folder(&format!("{}-{number}", std::process::id()));
+        if let Some(product) = product {
+            must_run(Command::new("cp").args(["-r", "--preserve=mode"]).arg(product).arg(format!("{lab}/install")));
+            write_file(&format!("{lab}/config.toml"), self.config.as_bytes());
+        }
+        self.files.iter().for_each(|(name, text)| write_file(&format!("{lab}/{name}"), text.as_bytes()));
+        if let Some(listed_as) = self.listed_as {
+            let line = format!("{listed_as} {lab}/{PLUGIN} config={lab}/config.toml {}\n", self.plugin_arguments);
+            write_file(&format!("{lab}/plugstack.conf"), line.as_bytes());
+        }
+        // The server removes the cluster when its input ends, and so also if this process is interrupted or killed.
+        let server = lab_script(&lab)
+            .args(["serve", &self.nodes.to_string()])
+            .env("LAB_SLURM_CONF", format!("FirstJobId={}\n{}", number * 10_000, self.slurm_conf))
+            .env("LAB_SSHD", if self.sshd { "yes" } else { "" })
+            .env("LAB_OWN_SYSTEM", if self.is_bare { "yes" } else { "" })
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .expect("tests/lab/cluster runs");
+        let mut cluster = Cluster { lab, server, may_drain: self.may_drain };
+        let answer = BufReader::new(cluster.server.stdout.take().unwrap()).lines().next();
+        assert!(answer.is_some_and(|line| line.is_ok_and(|line| line == "up")), "the cluster did not start");
+        cluster
+    }
+}
