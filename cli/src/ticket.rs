@@ -11,9 +11,6 @@ use serde::{Deserialize, Serialize};
 use crate::process::Pid;
 use crate::user;
 
-/// Carries the ticket from srun to the nodes, where it is taken out again before the program starts.
-pub const VARIABLE: &str = "SLURM_MPI_CHECK_TICKET";
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ticket {
@@ -34,6 +31,8 @@ pub struct Ticket {
     pub trace: bool,
     pub run_by_srun: bool,
     pub config: Option<PathBuf>,
+    /// The program and its MPI library as the supervisor found them, for the watchers to read ahead.
+    pub expected: Option<(String, String)>,
     /// Where, on the host of srun, the nodes of a large step send their parts.
     pub gather: Option<GatherPoint>,
 }

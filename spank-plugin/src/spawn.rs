@@ -3,8 +3,9 @@
 use std::ffi::{CStr, CString, c_int};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
+use std::panic::{self, AssertUnwindSafe};
 use std::process::{Command, Stdio};
-use std::{env, fs, io};
+use std::{env, fs, io, ptr, thread};
 
 use mpi_check_protocol::channel::Sender;
 use mpi_check_protocol::{SLURMS_VARIABLES, VERSION, socket};
@@ -46,7 +47,7 @@ pub fn start(site: &Site, role: &str, user: Option<User>) -> Result<Helper> {
     // SAFETY: between fork and exec this makes only system calls, on data prepared before.
     unsafe {
         command.pre_exec(move || {
-            detach()?;
+            check(libc::setsid())?;
             close_other_descriptors();
             if shares_stderr {
                 check(libc::dup2(2, 3))?;
@@ -60,9 +61,7 @@ pub fn start(site: &Site, role: &str, user: Option<User>) -> Result<Helper> {
             die_with_lifeline()
         });
     }
-    let mut parent = command.spawn().map_err(|error| format!("cannot start {}: {error}", site.command.display()))?;
-    // Fails only where the caller ignores SIGCHLD, and then there is nothing to reap.
-    let _ = parent.wait();
+    detach(command).map_err(|error| format!("cannot start {}: {error}", site.command.display()))?;
     Ok(Helper { channel: Sender(ours), _lifeline: lifeline.into() })
 }
 
@@ -79,15 +78,23 @@ fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// Leaves the process tree and the session, to which `proctrack/linuxproc` and the terminal send their signals.
-fn detach() -> io::Result<()> {
-    // SAFETY: this is a forked child with one thread, whose copy exits at once.
-    unsafe {
-        if check(libc::fork())? != 0 {
+/// Runs a command outside our process tree, all of which `proctrack/linuxproc` signals. The step does not wait for it
+/// to start; one that cannot is noticed when it does not answer.
+fn detach(mut command: Command) -> io::Result<()> {
+    // SAFETY: glibc keeps malloc usable after a fork, and neither copy returns or unwinds into Slurm.
+    let child = unsafe {
+        let child = check(libc::fork())?;
+        if child == 0 {
+            if libc::fork() == 0 {
+                let _ = panic::catch_unwind(AssertUnwindSafe(|| command.exec()));
+            }
             libc::_exit(0);
         }
-        check(libc::setsid()).map(drop)
-    }
+        child
+    };
+    // SAFETY: it only waits. Left to slurmstepd, the child would make it sleep as it does after a task's exit.
+    let reap = move || unsafe { libc::waitpid(child, ptr::null_mut(), 0) };
+    thread::Builder::new().spawn(reap).map(drop)
 }
 
 fn close_other_descriptors() {

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use mpi_check_protocol::{EXTERN_STEP, Event, INTERACTIVE_STEP, WITHDRAWN_VARIABLE, now};
+use mpi_check_protocol::{EXTERN_STEP, Event, INTERACTIVE_STEP, TICKET_VARIABLE, WITHDRAWN_VARIABLE, now};
 use slurm_spank::Count;
 
 use crate::guard::{Hook, Result};
@@ -30,13 +30,17 @@ pub fn start_watcher(hook: &Hook) -> Result {
     if matches!(spank.get(Count::Step)?, EXTERN_STEP | INTERACTIVE_STEP) {
         return Ok(());
     }
-    if spank.has_flag(WITHDRAWN_VARIABLE) {
+    if spank.variable(WITHDRAWN_VARIABLE).is_some() {
         return Ok(spank.unset_variable(WITHDRAWN_VARIABLE)?);
     }
     let Some(site) = Site::find(hook)? else { return Ok(()) };
     let user = User { uid: spank.get(Count::Uid)?, gid: spank.get(Count::Gid)?, groups: spank.groups()? };
     let helper = spawn::start(&site, "watch", Some(user))?;
     let watcher = WATCHER.get_or_init(|| helper);
+    if let Some(ticket) = spank.variable(TICKET_VARIABLE) {
+        // It only gives the watcher a head start.
+        let _ = watcher.channel.tell(&Event::Ticket, &ticket, Duration::ZERO);
+    }
     let relay = Relay::start(&watcher.channel, spank.get(Count::LocalTasks)?)?;
     RELAY.get_or_init(|| relay);
     Ok(())

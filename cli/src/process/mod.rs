@@ -56,8 +56,8 @@ pub fn mapped_files(process: &Process) -> Vec<PathBuf> {
     let maps = process.maps().into_iter().flatten();
     let path = |name| if let MMapPath::Path(path) = name { Some(path) } else { None };
     let mut files: Vec<PathBuf> = maps.filter_map(|map| path(map.pathname)).collect();
-    files.sort_unstable();
-    files.dedup();
+    files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    files.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
     files
 }
 

@@ -12,13 +12,14 @@ use std::{env, io};
 use mpi_check_core::record::Exit;
 use mpi_check_protocol::channel::Sender;
 use mpi_check_protocol::{
-    Answer, Event, INSIDE_VARIABLE, OutputFile, Question, REFUSED, TAIL_BYTES, TaskStart, VERSION, View, now, socket,
+    Answer, Event, INSIDE_VARIABLE, OutputFile, Question, REFUSED, TAIL_BYTES, TICKET_VARIABLE, TaskStart, VERSION,
+    View, now, socket,
 };
 use rustix::process::{getpgrp, getpid, getppid};
 
 use super::child::{self, Child, Signals};
 use super::passage::Passages;
-use crate::ticket::{self, Ticket};
+use crate::ticket::Ticket;
 use crate::{process, render};
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
@@ -108,7 +109,7 @@ fn consult_watcher(ticket: &Ticket, words: &[OsString], mark: &str) -> io::Resul
     watcher.spawn()?;
     drop(watcher);
     let mut environment = process::own_environment();
-    environment.extend([(ticket::VARIABLE.to_owned(), ticket.encode()), (INSIDE_VARIABLE.to_owned(), mark.to_owned())]);
+    environment.extend([(TICKET_VARIABLE.to_owned(), ticket.encode()), (INSIDE_VARIABLE.to_owned(), mark.to_owned())]);
     let located = [locate(&words[0])];
     let start = TaskStart {
         task: TASK,

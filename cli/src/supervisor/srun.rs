@@ -14,8 +14,8 @@ use mpi_check_core::launch::{self, Basis};
 use mpi_check_core::record::{Ending, Exit, Job, Step, StepKey, Stop};
 use mpi_check_protocol::channel::{Received, Receiver};
 use mpi_check_protocol::{
-    Answer, Choice, INTERACTIVE_STEP, LaunchRequest, Mode, Question, SECOND, SUBMITTED_VARIABLE, WITHDRAWN_VARIABLE,
-    now, socket,
+    Answer, Choice, INTERACTIVE_STEP, LaunchRequest, Mode, Question, SECOND, SUBMITTED_VARIABLE, TICKET_VARIABLE,
+    WITHDRAWN_VARIABLE, now, socket,
 };
 use procfs::process::Stat;
 use rustix::event::{PollFd, PollFlags};
@@ -155,7 +155,7 @@ impl Supervisor<'_> {
         let refuse = self.admit(&mut preflight, mode);
         if nodes >= self.config.gather_from && !self.ticket.trace {
             self.ticket.gather = gather::start(step, self.config, &self.request.environment, &self.terminal);
-            variables.insert(ticket::VARIABLE.to_owned(), Some(self.ticket.encode()));
+            variables.insert(TICKET_VARIABLE.to_owned(), Some(self.ticket.encode()));
         }
         let launcher = self.launcher(&preflight);
         if launcher.is_some() && self.is_watched() {
@@ -220,9 +220,12 @@ impl Supervisor<'_> {
             heterogeneous: components > 1 || given("het-group").is_some(),
             mode: Some(choice.mode),
             trace: choice.trace,
+            expected: preflight
+                .programs()
+                .find_map(|program| Some((program.path.clone()?, program.mpi.as_ref()?.library.clone()))),
             ..Ticket::default()
         };
-        let variables = [(ticket::VARIABLE, self.ticket.encode()), (SUBMITTED_VARIABLE, submitted)];
+        let variables = [(TICKET_VARIABLE, self.ticket.encode()), (SUBMITTED_VARIABLE, submitted)];
         variables.map(|(name, value)| (name.to_owned(), Some(value))).into()
     }
 

@@ -6,7 +6,7 @@ use mpi_check_core::Environment;
 use mpi_check_core::inspect::command::rank_of;
 use mpi_check_core::launch::Launch;
 use mpi_check_core::record::{BATCH, Job, Step};
-use mpi_check_protocol::{BATCH_STEP, INSIDE_VARIABLE, Mode, TaskStart, now};
+use mpi_check_protocol::{BATCH_STEP, INSIDE_VARIABLE, Mode, TICKET_VARIABLE, TaskStart, now};
 
 use super::Watcher;
 use super::courier::Courier;
@@ -38,7 +38,7 @@ impl Watcher<'_> {
         // In a heterogeneous step the variable names the leading job, under which the whole step is filed.
         let job = variable("SLURM_JOB_ID").map_or(start.job.to_string(), str::to_owned);
         let step_name = if start.step == BATCH_STEP { BATCH.to_owned() } else { start.step.to_string() };
-        let given = variable(ticket::VARIABLE).and_then(|text| serde_json::from_str::<Ticket>(text).ok());
+        let given = variable(TICKET_VARIABLE).and_then(|text| serde_json::from_str::<Ticket>(text).ok());
         // A batch script inherits the environment of whoever submitted it.
         let given = given.filter(|_| start.step != BATCH_STEP);
         let given = given.map(|ticket| Ticket { key: ticket.key_of(&job, &step_name, environment), ..ticket });

@@ -16,8 +16,10 @@ use super::tree::Next;
 use crate::process::output::OutputFile;
 use crate::process::{self, Pid};
 
-/// MPI libraries load their components while they start, so one rank's libraries are listed again at these ages.
-const LISTING_AGES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(3)];
+/// At this age one rank is asked whether it has the MPI that was predicted.
+const FIRST_LOOK: Duration = Duration::from_millis(250);
+/// MPI libraries load their components while they start, so its libraries are listed at these ages.
+const LISTING_AGES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
 
 /// What each program, with each choice of MPI libraries, turned out to be. Ranks are mostly alike.
 #[derive(Default)]
@@ -70,7 +72,7 @@ impl Watcher<'_> {
         let setup = &mut self.reports[id.report].step.setups[setup];
         if setup.limits.is_empty() {
             setup.limits = process::limits(&process);
-            return Next::After(LISTING_AGES[0]);
+            return Next::After(FIRST_LOOK);
         }
         Next::Never
     }
@@ -111,12 +113,20 @@ impl Watcher<'_> {
 
     /// What was loaded takes the place of what was predicted, for all ranks of the same setup.
     fn list_libraries(&mut self, id: RankId, process: &Process, executable: &Path) -> Next {
-        let seen = self.observe(process, executable, &process::mapped_files(process));
+        let mapped = process::mapped_files(process);
         let age = self
             .tree
             .members
             .get(&process.pid.cast_unsigned())
             .map_or(Duration::MAX, |member| member.noticed.elapsed());
+        let report = &self.reports[id.report];
+        let predicted = report.step.setups[report.ranks[id.index].setup].program.mpi.as_ref();
+        if age < LISTING_AGES[0]
+            && predicted.is_some_and(|mpi| mapped.iter().any(|file| *file == Path::new(&mpi.library)))
+        {
+            return Next::After(LISTING_AGES[0] - age);
+        }
+        let seen = self.observe(process, executable, &mapped);
         let report = &mut self.reports[id.report];
         let setup = &mut report.step.setups[report.ranks[id.index].setup];
         let library = |program: &Program| program.mpi.as_ref().map(|mpi| mpi.library.clone());

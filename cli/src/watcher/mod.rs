@@ -119,6 +119,7 @@ impl Watcher<'_> {
 
     fn on_event(&mut self, event: &Event, bytes: Vec<u8>) {
         match *event {
+            Event::Ticket => self.read_ahead(&bytes),
             Event::Output { task, stream, at } => self.on_output(task, stream, at, bytes),
             Event::Forked { task, pid } => self.on_fork(task, pid),
             Event::Exit { task, wait_status, at } => {

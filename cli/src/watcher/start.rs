@@ -12,7 +12,7 @@ use mpi_check_core::launch::rules::{self, Change, Operation, Situation};
 use mpi_check_core::launch::{self, Basis, Launch, Placement, Prepared, multi_prog, recordable};
 use mpi_check_core::rankset::RankSet;
 use mpi_check_core::record::{Setup, Step};
-use mpi_check_protocol::{Answer, INSIDE_VARIABLE, Mode, TaskStart, View};
+use mpi_check_protocol::{Answer, INSIDE_VARIABLE, Mode, TICKET_VARIABLE, TaskStart, View};
 
 use super::assignment::Assignment;
 use super::courier::Courier;
@@ -20,7 +20,7 @@ use super::report::{Rank, RankId, SOON};
 use super::tree::Place;
 use super::{OWN, Watcher};
 use crate::slurm;
-use crate::ticket::{self, Tasks};
+use crate::ticket::{Tasks, Ticket};
 
 /// How long a refusal waits for the store. One that cannot be recorded cannot be explained, so it is not made.
 const REFUSAL_DEADLINE: Duration = Duration::from_secs(3);
@@ -35,11 +35,18 @@ pub struct Plan {
 }
 
 impl Watcher<'_> {
+    /// The inspector remembers what it has read, so the tasks then wait only for what differs.
+    pub(super) fn read_ahead(&mut self, ticket: &[u8]) {
+        let Ok(Ticket { expected: Some((program, library)), .. }) = serde_json::from_slice(ticket) else { return };
+        let folder = library.rsplit_once('/').map(|(folder, _)| ("LD_LIBRARY_PATH".to_owned(), folder.to_owned()));
+        self.inspector.predict(&[program], &folder.into_iter().collect(), Path::new("/"));
+    }
+
     pub(super) fn start_task(&mut self, start: &TaskStart) -> Answer {
         if self.reports.is_empty() {
             self.take_assignment(start);
         }
-        let mut variables = BTreeMap::from([(ticket::VARIABLE.to_owned(), None)]);
+        let mut variables = BTreeMap::from([(TICKET_VARIABLE.to_owned(), None)]);
         if self.assignment.mode == Mode::Off {
             return Answer { variables, ..Answer::default() };
         }

@@ -46,6 +46,9 @@ pub const SUBMITTED_VARIABLE: &str = "SLURM_MPI_CHECK_SUBMITTED";
 /// variables it starts with `SLURM_`, because those survive `--export=NONE`.
 pub const INSIDE_VARIABLE: &str = "SLURM_MPI_CHECK_INSIDE";
 
+/// What the supervisor tells the watchers. It is taken out again before the program starts.
+pub const TICKET_VARIABLE: &str = "SLURM_MPI_CHECK_TICKET";
+
 /// Tells the nodes to leave a step alone: it needs nothing of us, or the command has failed beside its srun and they
 /// are not to wait for the same fault again.
 pub const WITHDRAWN_VARIABLE: &str = "SLURM_MPI_CHECK_WITHDRAWN";

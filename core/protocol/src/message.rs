@@ -10,6 +10,8 @@ use crate::{Micros, OutputFile, View};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Event {
+    /// The value of [`TICKET_VARIABLE`](crate::TICKET_VARIABLE) follows, while slurmstepd still sets the step up.
+    Ticket,
     /// A stream's last bytes follow. They replace those sent before.
     Output {
         task: u32,

@@ -128,12 +128,13 @@ impl Spank {
         }
     }
 
-    /// Whether the job has this variable, and its value is at most one character.
-    pub fn has_flag(&self, name: &str) -> bool {
-        let mut value: [c_char; 2] = [0; 2];
+    /// One of the job's variables, unless it is longer than 8 KiB.
+    pub fn variable(&self, name: &str) -> Option<Vec<u8>> {
+        let (name, mut value) = (CString::new(name).ok()?, [0u8; 8192]);
         // SAFETY: Slurm reads the name, and writes no more than the length given.
-        CString::new(name)
-            .is_ok_and(|name| unsafe { raw::spank_getenv(self.0, name.as_ptr(), value.as_mut_ptr(), 2) } == 0)
+        let result =
+            unsafe { raw::spank_getenv(self.0, name.as_ptr(), value.as_mut_ptr().cast(), value.len() as c_int) };
+        CStr::from_bytes_until_nul(&value).ok().filter(|_| result == 0).map(|value| value.to_bytes().to_vec())
     }
 
     pub fn set_variable(&self, name: &str, value: &str) -> Result<(), Error> {
