@@ -1,9 +1,9 @@
-//! Verdicts on simulated records, for what the lab cannot produce: clocks that disagree, and kernels that do not tell
+//! Verdicts on simulated records, for what the lab cannot produce at will: races, clocks that disagree, and kernels that do not tell
 //! how another process's children ended.
 
 use mpi_check_core::config::Config;
 use mpi_check_core::diagnose::{Outcome, Verdict, explain_step};
-use mpi_check_core::inspect::Program;
+use mpi_check_core::inspect::{MpiStack, Program};
 use mpi_check_core::logs::Signatures;
 use mpi_check_core::record::{Ending, Exit, Fate, Life, Node, RankReport, Setup, Step, StepKey};
 
@@ -74,5 +74,16 @@ fn with_unknown_exits_the_order_and_the_launchers_output_decide() {
             "mpirun noticed that process rank {rank} with PID 7 on node n{rank} exited on signal 11 (Segmentation fault).\n"
         );
         assert_cause(&under_mpirun(ranks.clone(), &told), "segmentation-fault", Some(rank));
+    }
+}
+
+#[test]
+fn when_all_are_killed_in_silence_the_exit_code_of_srun_tells_why() {
+    let killed = |at| (Exit::Signal(9), at, "");
+    for (srun, code, rank) in [(137, "cancelled", None), (7, "mpi-abort", None), (14, "rank-killed", Some(1))] {
+        let mut step = step(&[killed(2010), killed(2000), killed(2020)], srun);
+        step.launch.pmi = Some("pmix".into());
+        step.setups[0].program.mpi = Some(MpiStack { family: "openmpi".into(), ..MpiStack::default() });
+        assert_cause(&step, code, rank);
     }
 }

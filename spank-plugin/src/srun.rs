@@ -65,7 +65,7 @@ pub fn check_launch(hook: &Hook) -> Result {
     let open_null = || File::options().read(true).write(true).open("/dev/null").ok();
     let stand_ins: Vec<File> = iter::from_fn(open_null).take_while(|file| file.as_raw_fd() <= 2).collect();
     let helper = spawn::start(&site, "supervise", None)?;
-    drop(stand_ins);
+
     let pmi = setting(c"mpi").ok_or("this srun does not tell its --mpi type")?;
     let request = LaunchRequest {
         line: env::args_os().map(|word| lossy(&word)).collect(),
@@ -84,6 +84,7 @@ pub fn check_launch(hook: &Hook) -> Result {
     let joins_components = |word: &String| word == ":" || word.starts_with("--het") || word.starts_with("--pack");
     let can_wait = site.only_warns && !request.line.iter().any(joins_components);
     let check = helper.channel.pose(&Question::Launch(request), CHECK_DEADLINE).map_err(withdraw_nodes)?;
+    drop(stand_ins);
     *SUPERVISOR.lock()? = Some(Supervisor { helper, srun_pid: process::id(), nodes: 0, check: Some(check) });
     // SAFETY: the handler stays loaded (`-z nodelete`) and ignores its argument.
     unsafe { on_exit(finish, ptr::null_mut()) };

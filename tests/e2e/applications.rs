@@ -116,5 +116,5 @@ fn a_crash_is_placed_at_its_line() {
 fn an_abort_that_prints_nothing_is_no_cancellation() {
     let cluster = Cluster::start();
     cluster.run(format!("{} sh -c 'exec {} abort 1 2>/dev/null'", OMPI4.srun(), OMPI4.faults())).exits(7);
-    assert_eq!(last_cause(&cluster)["code"], "mpi-abort");
+    assert_eq!(last_cause(&cluster)["class"], "app-error");
 }

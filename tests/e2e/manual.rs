@@ -13,7 +13,7 @@ pub fn blocks(page: &str, language: &str) -> Vec<String> {
 
 fn pages() -> Vec<String> {
     let docs = fs::read_dir(repository().join("docs")).unwrap().map(|page| page.unwrap().file_name());
-    let pages = docs.map(|name| format!("docs/{}", name.display())).filter(|page| page != "docs/causes.md");
+    let pages = docs.map(|name| format!("docs/{}", name.display())).filter(|page| page.ends_with(".md"));
     pages.chain(["README.md".to_owned()]).collect()
 }
 

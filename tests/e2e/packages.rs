@@ -18,8 +18,8 @@ fn block(text: &str) -> String {
 /// The lab's hosts share /etc/slurm and nothing else of /etc.
 #[track_caller]
 fn as_root(cluster: &Cluster, hosts: &[&str], script: &str) {
-    // Debian's rpm knows of no installed package, not even of the C library.
-    let prelude = r#"set -e; cd "$HOME"; sudo() { "$@"; }; rpm() { command rpm --nodeps "$@"; }"#;
+    // Debian's rpm knows of no installed package, not even of the C library, and keeps its list in the shared home.
+    let prelude = r#"set -e; cd "$HOME"; sudo() { "$@"; }; rpm() { command rpm --nodeps --dbpath /var/lib/rpm "$@"; }"#;
     hosts.iter().for_each(|host| drop(cluster.admin(host, format!("{prelude}\n{script}"))));
 }
 
@@ -70,7 +70,9 @@ fn the_deb() {
 
 #[test]
 fn the_rpm() {
-    follow_the_page("rpm --upgrade", "/usr").admin("n1", "rpm -qc mpi-check").prints("/etc/mpi-check/config.toml");
+    follow_the_page("rpm --upgrade", "/usr")
+        .admin("n1", "rpm --dbpath /var/lib/rpm -qc mpi-check")
+        .prints("/etc/mpi-check/config.toml");
 }
 
 #[test]

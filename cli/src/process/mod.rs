@@ -10,6 +10,7 @@ pub mod signals;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
 pub use ask::ask;
@@ -59,6 +60,12 @@ pub fn mapped_files(process: &Process) -> Vec<PathBuf> {
     files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     files.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
     files
+}
+
+/// Far cheaper than listing them all.
+pub fn has_mapped(process: &Process, file: &str) -> bool {
+    let Ok(maps) = process.open_relative("maps") else { return false };
+    BufReader::new(maps).split(b'\n').map_while(Result::ok).any(|line| line.ends_with(file.as_bytes()))
 }
 
 /// The soft limits that make programs fail, where they are not unlimited.

@@ -61,14 +61,18 @@ pub fn supervise(channel: &Receiver, config: &Config, terminal: File) -> anyhow:
             Some(Received::Closed) => return Ok(()),
             _ => continue,
         };
-        asker.answer(&match question {
+        let answer = match question {
             Question::Launch(request) => supervisor.check(request)?,
             Question::StepCreated { job, step, tasks, nodes, environment } => {
                 supervisor.begin(&job.to_string(), &step.to_string(), (tasks, nodes), &environment)?
             }
             Question::LaunchEnded { status } => supervisor.end(status),
             Question::Task(_) => Answer::default(),
-        });
+        };
+        asker.answer(&answer);
+        if answer.done {
+            return Ok(());
+        }
     }
 }
 

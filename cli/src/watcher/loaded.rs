@@ -9,8 +9,9 @@ use mpi_check_core::record::Setup;
 use mpi_check_protocol::View;
 use procfs::process::Process;
 
-use super::Watcher;
 use super::report::{RankId, SOON};
+use super::{OWN, Watcher};
+use crate::ticket::Tasks;
 
 use super::tree::Next;
 use crate::process::output::OutputFile;
@@ -69,6 +70,11 @@ impl Watcher<'_> {
             rank.files = OutputFile::both(pid);
         }
         let setup = rank.setup;
+        if self.assignment.ticket.kind == Tasks::Ranks
+            && self.reports[OWN].ranks.iter().all(|rank| rank.mpi_pid == Some(rank.pid))
+        {
+            self.tree.relax();
+        }
         let setup = &mut self.reports[id.report].step.setups[setup];
         if setup.limits.is_empty() {
             setup.limits = process::limits(&process);
@@ -113,7 +119,6 @@ impl Watcher<'_> {
 
     /// What was loaded takes the place of what was predicted, for all ranks of the same setup.
     fn list_libraries(&mut self, id: RankId, process: &Process, executable: &Path) -> Next {
-        let mapped = process::mapped_files(process);
         let age = self
             .tree
             .members
@@ -121,12 +126,10 @@ impl Watcher<'_> {
             .map_or(Duration::MAX, |member| member.noticed.elapsed());
         let report = &self.reports[id.report];
         let predicted = report.step.setups[report.ranks[id.index].setup].program.mpi.as_ref();
-        if age < LISTING_AGES[0]
-            && predicted.is_some_and(|mpi| mapped.iter().any(|file| *file == Path::new(&mpi.library)))
-        {
+        if age < LISTING_AGES[0] && predicted.is_some_and(|mpi| process::has_mapped(process, &mpi.library)) {
             return Next::After(LISTING_AGES[0] - age);
         }
-        let seen = self.observe(process, executable, &mapped);
+        let seen = self.observe(process, executable, &process::mapped_files(process));
         let report = &mut self.reports[id.report];
         let setup = &mut report.step.setups[report.ranks[id.index].setup];
         let library = |program: &Program| program.mpi.as_ref().map(|mpi| mpi.library.clone());

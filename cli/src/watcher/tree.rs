@@ -78,6 +78,13 @@ impl Tree {
         }
     }
 
+    /// No process that matters is expected to appear.
+    pub fn relax(&mut self) {
+        if let Some(scan) = &mut self.scan {
+            scan.next = Instant::now() + scan.longest;
+        }
+    }
+
     pub fn add(&mut self, pid: Pid, place: Place) {
         let Some(stat) = process::stat(pid) else { return };
         let noticed = Instant::now();
@@ -122,6 +129,7 @@ impl Tree {
 impl Watcher<'_> {
     pub(super) fn follow_rank(&mut self, id: RankId, pid: Pid) {
         self.tree.add(pid, Place::Rank(id));
+        self.tree.hurry();
         self.deaths.expect(pid);
     }
 

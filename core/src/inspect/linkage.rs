@@ -90,7 +90,8 @@ pub fn examine(closure: &Closure, program: &mut Program) {
         program.starts_mpi = true;
         program.starts_indirectly = !starter.is(main) && !closure.needs(main).any(|(_, needed)| needed.is(starter));
         program.built_for = abi_of(starter, closure, program);
-        let bindings = closure.files().find(|file| calls(starter, &LINKAGE.fortran_init) && is_bindings(file));
+        let is_fortran = calls(starter, &LINKAGE.fortran_init);
+        let bindings = closure.files().find(|file| is_fortran && is_bindings(file));
         program.bindings = bindings
             .filter(|file| !file.object.implements_mpi)
             .map(|file| Bindings { library: file.real_path.clone(), abi: abi_of(file, closure, program) });

@@ -125,7 +125,7 @@ impl<'a> Build<'a> {
         });
         let start = format!("mca_{name}");
         listed.iter().any(|file| file.starts_with(&start) && file.ends_with(".so"))
-            || self.files.iter().any(|file| file.read(|object, reader| object.has_symbol_starting(reader, &start)))
+            || self.files.iter().any(|file| file.has_symbol_starting(start.clone()))
     }
 
     pub fn read_version(&mut self, sources: &[VersionSource]) {

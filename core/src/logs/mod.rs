@@ -28,6 +28,9 @@ use signature::Signature;
 use crate::config::{Config, ConfigError};
 use crate::diagnose::{Catalogue, Observation, Outcome, Role, Verdict, weigh, weight};
 
+/// Indexing only the start of each key makes the index several times smaller, and every node may load it.
+const INDEXED_BYTES: usize = 8;
+
 /// The log signatures, ready to match. Build it once and scan many texts.
 pub struct Signatures {
     catalogue: Catalogue,
@@ -55,7 +58,8 @@ impl Signatures {
         }
         let (keys, patterns): (Vec<_>, Vec<_>) = by_key.into_iter().unzip();
         let mut builder = AhoCorasick::builder();
-        let finder = builder.ascii_case_insensitive(true).kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(&keys);
+        builder.ascii_case_insensitive(true).kind(Some(AhoCorasickKind::NoncontiguousNFA)).dense_depth(1);
+        let finder = builder.build(keys.iter().map(|key| &key.as_bytes()[..key.len().min(INDEXED_BYTES)]));
         let too_many =
             |error| ConfigError::at("signatures".as_ref(), "", None, &format!("too many signatures: {error}"));
         Ok(Signatures { catalogue, all, keys, patterns, finder: finder.map_err(too_many)? })
@@ -125,8 +129,12 @@ impl Signatures {
 
     /// The patterns that match a line, each with the index of its signature.
     fn matches<'a>(&'a self, flat: &str) -> impl Iterator<Item = (usize, &'a Pattern)> {
-        let mut keys: Vec<usize> =
-            self.finder.find_overlapping_iter(flat).map(|key| key.pattern().as_usize()).collect();
+        let is_whole = |start: &aho_corasick::Match| {
+            let key = self.keys[start.pattern()].as_bytes();
+            flat.as_bytes()[start.start()..].get(..key.len()).is_some_and(|text| text.eq_ignore_ascii_case(key))
+        };
+        let starts = self.finder.find_overlapping_iter(flat).filter(is_whole);
+        let mut keys: Vec<usize> = starts.map(|key| key.pattern().as_usize()).collect();
         keys.sort_unstable();
         keys.dedup();
         keys.into_iter().flat_map(|key| &self.patterns[key]).filter_map(move |&(id, index)| {

@@ -250,7 +250,9 @@ impl Step {
     }
 }
 
-/// Whether a failed rank's output shows that it uses MPI, whose libraries name their calls in their errors.
+/// Whether a failed rank's output shows that it uses MPI, whose libraries name their calls or themselves in their errors.
 pub fn mentions_mpi(output: &str) -> bool {
-    ["MPI_Init", "MPIR_", "MPI_Abort", "MPI_ABORT"].iter().any(|name| output.contains(name))
+    ["MPI_Init", "MPIR_", "MPI_Abort", "MPI_ABORT", "/libmpi", "*** Process received signal ***"]
+        .iter()
+        .any(|name| output.contains(name))
 }

@@ -67,7 +67,7 @@ fn a_program_that_cannot_come_to_use_mpi_has_nothing_of_ours_beside_it() {
         cluster.set_config(config);
         let running = cluster.spawn(format!("rm -f gate; mkfifo gate; srun -u {options} cat /proc/self/environ gate"));
         assert!(!running.wait_for("SLURM_JOB_ID").stdout.contains("WITHDRAWN"));
-        assert_eq!(cluster.run(format!("{count}; echo >gate")).stdout.trim(), expected, "{options}{config}");
+        cluster.wait_until(format!("test $({count}) = {expected} && echo >gate"));
         running.wait().succeeds().says_nothing();
         cluster.wait_until(format!("test $({count}) = 0"));
     }

@@ -93,6 +93,7 @@ fn a_frozen_store_holds_up_no_batch_job() {
     wait_for_parts(&cluster, &midway.id);
     // Its supervisor will have stacks to write, for a rank that is gone while the other waits.
     let stuck = cluster.sbatch("-N2", format!("srun -N2 -n2 --mpi=pmi2 --mpi-check {} segv 1", MPICH4.faults()));
+    wait_for_parts(&cluster, &stuck.id);
     cluster.wait_until(format!("mpi-check show {} | grep SIGSEGV", stuck.id));
     let frost = Frost::on(&cluster, &store);
     let throughout = cluster.sbatch("-N2", healthy());

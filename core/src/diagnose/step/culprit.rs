@@ -141,7 +141,9 @@ fn killed_first<'s, 'a>(scene: &'s Scene<'a>, candidates: &[&'s Party<'a>]) -> O
     let follows_quitter =
         next(&|party| party.end == End::Clean).is_some_and(|quit| quit < at) && is_minority_clean(scene);
     let has_launcher = scene.step.launch.launcher.is_some();
-    let was_missed = scene.parties.iter().any(Party::is_victim) || outside::lost_by_pmix(scene.step).is_some();
+    let was_missed = scene.parties.iter().any(Party::is_victim)
+        || outside::lost_by_pmix(scene.step).is_some()
+        || outside::aborted_for_lost_peer(scene);
     let accused = heaviest(scene.launcher.iter().filter(|seen| !seen.ranks.is_empty()), weight::ABORT);
     let confidence = match party.end {
         // It may have ended well, and the launcher knows of a rank that did not.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mpi_check_protocol::{Micros, SECOND};
 
-use super::party::{End, Party, Scene, heaviest};
+use super::party::{End, Party, Scene, heaviest, means_lost_peer};
 use super::signal::{self, signal_name};
 use super::waiting;
 use crate::diagnose::{Confidence, Evidence, Observation, Role, weight};
@@ -174,16 +174,24 @@ pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
     Some(seen)
 }
 
-/// Some builds of Open MPI 5 print nothing of `MPI_Abort`. PMIx then has Slurm kill every rank, and srun exits with
-/// the program's code, where after any other kill it exits with that of the signal.
-fn wordless_abort(scene: &Scene) -> Option<Observation> {
+/// The code with which a rank aborted the step, where every rank was then killed. Under PMIx srun exits with that
+/// code, and after any other kill with that of the signal. Some builds of Open MPI 5 print nothing of it.
+fn abort_code(scene: &Scene) -> Option<i32> {
     let step = scene.step;
     let Some(Exit::Code(code @ 1..128)) = step.ending.as_ref()?.exit else { return None };
     let is_under_pmix = step.launch.pmi.as_deref().map(unversioned) == Some("pmix") && step.uses_mpi();
     let were_killed =
         step.nodes_have_finished() && scene.parties.iter().all(|party| party.end == End::Killed(signal::KILL));
-    let has_spoken = heaviest(scene.printed(), weight::ABORT).is_some();
-    (is_under_pmix && were_killed && !has_spoken && step.stopped().is_none()).then(|| {
+    (is_under_pmix && were_killed && step.stopped().is_none()).then_some(code)
+}
+
+pub fn aborted_for_lost_peer(scene: &Scene) -> bool {
+    abort_code(scene).is_some_and(|code| means_lost_peer(scene.step.mpi(), code))
+}
+
+fn wordless_abort(scene: &Scene) -> Option<Observation> {
+    let code = abort_code(scene)?;
+    heaviest(scene.printed(), weight::ABORT).is_none().then(|| {
         let summary = format!("a rank called MPI_Abort with code {code}, and its MPI did not say which");
         let text = format!("all ranks were killed, yet srun exited with code {code}");
         let evidence = vec![Evidence { source: "the record".into(), text }];

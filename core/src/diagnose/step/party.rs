@@ -7,6 +7,7 @@ use mpi_check_protocol::Micros;
 
 use super::signal;
 use crate::diagnose::{Confidence, Observation, Role, weight};
+use crate::inspect::MpiStack;
 use crate::logs::Signatures;
 use crate::rankset::RankSet;
 use crate::record::{Exit, Group, Node, Step};
@@ -192,7 +193,11 @@ impl Party<'_> {
 
 /// Under `srun` Open MPI 5 cannot print that a peer is gone. It exits with the error's number: `MPI_ERR_UNKNOWN`,
 /// `MPI_ERR_PROC_ABORTED` or `MPI_ERR_PROC_FAILED`.
+pub fn means_lost_peer(mpi: Option<&MpiStack>, code: i32) -> bool {
+    matches!(code, 14 | 74 | 75) && mpi.is_some_and(|mpi| mpi.family == "openmpi")
+}
+
 fn gave_up_on_peer(step: &Step, group: &Group) -> bool {
     let mpi = step.setups.get(group.setup).and_then(|setup| setup.program.mpi.as_ref());
-    matches!(group.fate.real_exit(), Some(Exit::Code(14 | 74 | 75))) && mpi.is_some_and(|mpi| mpi.family == "openmpi")
+    matches!(group.fate.real_exit(), Some(Exit::Code(code)) if means_lost_peer(mpi, code))
 }

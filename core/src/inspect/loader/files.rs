@@ -1,6 +1,7 @@
 //! Opens ELF files, and reads the headers of each only once.
 
-use std::collections::HashMap;
+use std::cell::LazyCell;
+use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -18,7 +19,17 @@ pub struct File {
     pub real_path: String,
     pub size: u64,
     pub mode: u32,
+    answers: Arc<Answers>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Topic {
+    Symbol,
+    SymbolStart,
+    Text,
+}
+
+type Answers = Mutex<HashMap<(Topic, String), bool>>;
 
 pub enum Failure {
     Io(io::Error),
@@ -27,10 +38,11 @@ pub enum Failure {
 
 /// Device, inode and time of change.
 type Identity = (u64, u64, i64, i64);
+type Known = (Arc<Object>, Arc<Answers>);
 
 #[derive(Default)]
 pub struct Files {
-    known: Mutex<HashMap<Identity, Arc<Object>>>,
+    known: Mutex<HashMap<Identity, Known>>,
 }
 
 impl Files {
@@ -39,13 +51,14 @@ impl Files {
         let metadata = &reader.metadata;
         let key = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        let object = match known.get(&key) {
-            Some(object) => object.clone(),
-            None => Arc::new(Object::read(&reader).map_err(Failure::Unfit)?),
+        let (object, answers) = match known.entry(key) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                new.insert((Object::read(&reader).map_err(Failure::Unfit)?.into(), Arc::default())).clone()
+            }
         };
-        known.insert(key, object.clone());
         let real_path = reader.real_path().as_deref().unwrap_or(path).to_string_lossy().into_owned();
-        Ok(File { object, path: path.to_owned(), real_path, size: metadata.len(), mode: metadata.mode() })
+        Ok(File { object, answers, path: path.to_owned(), real_path, size: metadata.len(), mode: metadata.mode() })
     }
 }
 
@@ -63,8 +76,23 @@ impl File {
         Reader::open(&self.path).map(|reader| look(&self.object, &reader)).unwrap_or_default()
     }
 
+    /// Whether `ask` holds for one of the texts. Answers are remembered by `topic`, so the file is opened only for new ones.
+    fn any(&self, topic: Topic, texts: &[String], ask: impl Fn(&Object, &Reader, &str) -> bool) -> bool {
+        let reader = LazyCell::new(|| Reader::open(&self.path).ok());
+        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        texts.iter().any(|text| {
+            *answers
+                .entry((topic, text.clone()))
+                .or_insert_with(|| reader.as_ref().is_some_and(|reader| ask(&self.object, reader, text)))
+        })
+    }
+
     pub fn defines_any(&self, names: &[String]) -> bool {
-        self.read(|object, reader| names.iter().any(|name| object.defines(reader, name)))
+        self.any(Topic::Symbol, names, Object::defines)
+    }
+
+    pub fn has_symbol_starting(&self, start: String) -> bool {
+        self.any(Topic::SymbolStart, &[start], Object::has_symbol_starting)
     }
 
     pub fn imports(&self) -> &[Import] {
@@ -76,7 +104,7 @@ impl File {
     }
 
     pub fn holds_any(&self, texts: &[String]) -> bool {
-        self.read(|object, reader| texts.iter().any(|text| object.find_text(reader, text).is_some()))
+        self.any(Topic::Text, texts, |object, reader, text| object.find_text(reader, text).is_some())
     }
 }
 
