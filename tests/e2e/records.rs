@@ -13,7 +13,7 @@ fn exits(step: &Value) -> Value {
 fn the_first_failing_rank_is_told_from_those_killed_afterwards() {
     let cluster = Cluster::start();
     let ran = cluster.run(format!("{} {} exit 2", OMPI4.srun(), OMPI4.faults()));
-    ran.exits(137).says("rank 2 on n1 exited with code 3").says("cannot read mesh.dat").says("ranks 0-1,3 were killed");
+    ran.fails().says("rank 2 on n1 exited with code 3").says("cannot read mesh.dat").says("ranks 0-1,3 were killed");
     let job = cluster.last_job();
     let step = &cluster.json(format!("mpi-check show {job} --json"))["steps"][0];
     assert_eq!(exits(step), json!([[0, "n1", null, 9], [1, "n1", null, 9], [2, "n1", 3, null], [3, "n2", null, 9]]));

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The lab's hosts, as namespaces and cgroups. Sourced by `cluster`.
 
-ENVIRONMENT=("PATH=$LAB/install/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin" "SLURM_CONF=$LAB/slurm.conf")
+ENVIRONMENT=("PATH=$LAB/install/bin:/usr/local/sbin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin" "SLURM_CONF=$LAB/slurm.conf")
 [[ ! -e $LAB/config.toml ]] || ENVIRONMENT+=("MPI_CHECK_CONFIG=$LAB/config.toml")
 
 # Each node sees a folder under these as the root of all cgroups, so no two Slurms ever share one.

@@ -34,11 +34,16 @@ fn without_plugin<T>(cluster: &Cluster, run: impl FnOnce() -> T) -> T {
 fn seen(ran: &Ran) -> (i32, [Vec<&str>; 2]) {
     let lines = [&ran.stdout, &ran.stderr].map(|text| {
         let is_kept = |line: &&str| !["mpi-check:", "srun: job ", "StepId="].iter().any(|part| line.contains(part));
-        let mut lines: Vec<&str> = text.lines().filter(is_kept).collect();
+        let mut lines: Vec<&str> = text.lines().filter(is_kept).map(without_time).collect();
         lines.sort_unstable();
         lines
     });
     (ran.status, lines)
+}
+
+/// Slurm 26.05 starts its messages with one.
+fn without_time(line: &str) -> &str {
+    line.split_once("] ").filter(|_| line.starts_with("[20")).map_or(line, |(_, rest)| rest)
 }
 
 /// Lines, and what they did without the plugin.

@@ -52,10 +52,6 @@ fn what_slurm_tells_the_user_still_arrives() {
     let running = start_waiting(&cluster, WAITING);
     cluster.run(format!("scancel {}", cluster.last_job())).succeeds();
     let ran = running.wait();
-    assert_eq!(
-        ran.stderr.lines().filter(|line| line.starts_with("slurmstepd") && line.contains("CANCELLED AT")).count(),
-        1,
-        "{ran}"
-    );
+    assert_eq!(ran.stderr.lines().filter(|line| line.contains("CANCELLED AT")).count(), 1, "{ran}");
     Baseline::of(&cluster, &["srun --chdir=/nowhere pwd", "srun --task-epilog=/nowhere true"]).holds("slurmstepd", 0);
 }

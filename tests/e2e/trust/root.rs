@@ -102,10 +102,12 @@ fn root_touches_no_file_of_a_users() {
         .fails()
         .says("rank 0");
     // Its supervisor dies with it, so the watcher has to ask Slurm what happened.
-    let job =
-        cluster.sbatch("-w n1 -o /dev/null --export=ALL,LD_LIBRARY_PATH=/planted", "srun --mpi-check=warn sleep 60");
-    cluster.wait_until(format!("mpi-check show {}.0", job.id));
-    cluster.run(format!("kill -KILL $({}); scancel {}", helpers(&cluster, "supervise"), job.id)).succeeds();
+    cluster
+        .run("LD_LIBRARY_PATH=/planted sbatch -w n1 -o /dev/null --wrap 'srun --mpi-check=warn sleep 60'")
+        .succeeds();
+    let job = cluster.last_job();
+    cluster.wait_until(format!("mpi-check show {job}.0"));
+    cluster.run(format!("kill -KILL $({}); scancel {job}", helpers(&cluster, "supervise"))).succeeds();
     cluster.wait_until_idle();
     tracer.signal(Signal::INT);
     tracer.wait();

@@ -22,6 +22,11 @@ pub fn announcement(step: &Step) -> Option<(Micros, &str)> {
     first_message(step, |line, node| line.contains(" CANCELLED AT ").then_some(node))
 }
 
+/// When Slurm said that it ends the step because a rank has failed.
+pub fn ended_for_a_failure(step: &Step) -> Option<Micros> {
+    first_message(step, |line, _| line.contains(" DUE TO TASK FAILURE").then_some(())).map(|(at, ())| at)
+}
+
 /// The rank whose lost connection made Slurm's PMIx plugin end the step: `source = [slurm.pmix.4711.0:2]`.
 pub fn lost_by_pmix(step: &Step) -> Option<u32> {
     let source =
@@ -99,7 +104,9 @@ fn order(scene: &Scene) -> Option<(&'static str, Micros, Option<Evidence>)> {
 
 /// Whether the ranks ended by the SIGTERM of `scancel`, which some catch. A rank's abort makes Slurm send SIGKILL.
 fn was_terminated(scene: &Scene) -> bool {
-    let Some((announced, _)) = announcement(scene.step) else { return false };
+    let Some((announced, _)) = announcement(scene.step).filter(|_| ended_for_a_failure(scene.step).is_none()) else {
+        return false;
+    };
     let is_after = |party: &Party, delay: Micros| party.first.is_none_or(|(at, _)| at > announced + delay);
     let has_obeyed = |party: &Party| match party.end {
         End::Killed(signal::TERMINATE) | End::Clean => true,
@@ -181,7 +188,7 @@ fn abort_code(scene: &Scene) -> Option<i32> {
     let Some(Exit::Code(code @ 1..128)) = step.ending.as_ref()?.exit else { return None };
     let is_under_pmix = step.launch.pmi.as_deref().map(unversioned) == Some("pmix") && step.uses_mpi();
     let were_killed =
-        step.nodes_have_finished() && scene.parties.iter().all(|party| party.end == End::Killed(signal::KILL));
+        step.nodes_have_finished() && scene.parties.iter().all(|party| matches!(party.end, End::Killed(_)));
     (is_under_pmix && were_killed && step.stopped().is_none()).then_some(code)
 }
 

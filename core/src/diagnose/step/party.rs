@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use mpi_check_protocol::Micros;
 
-use super::signal;
+use super::{outside, signal};
 use crate::diagnose::{Confidence, Observation, Role, weight};
 use crate::inspect::MpiStack;
 use crate::logs::Signatures;
@@ -73,6 +73,8 @@ impl<'a> Scene<'a> {
                 party.seen = Rc::clone(seen);
             }
         }
+        let ended_at = outside::ended_for_a_failure(step);
+        parties.iter_mut().for_each(|party| party.excuse_obedience(ended_at));
         let mut messages: Vec<_> = step
             .nodes
             .iter()
@@ -168,6 +170,15 @@ pub fn heaviest<'o>(seen: impl IntoIterator<Item = &'o Observation>, least: u8) 
 }
 
 impl Party<'_> {
+    /// From 26.05 on, Slurm answers a rank's failure with SIGTERM, which some MPIs catch and turn into an exit code.
+    fn excuse_obedience(&mut self, step_ended_at: Option<Micros>) {
+        let is_later = step_ended_at.zip(self.first).is_some_and(|(ended, (at, _))| at > ended);
+        let is_silent = self.group.stderr.is_empty() && heaviest(self.seen.iter(), weight::LAST_WORDS).is_none();
+        if self.end == End::Exited(1) && is_silent && is_later {
+            self.end = End::Killed(signal::TERMINATE);
+        }
+    }
+
     /// Its own account of why it failed.
     pub fn reason(&self) -> Option<&Observation> {
         heaviest(self.seen.iter(), weight::MESSAGE)
