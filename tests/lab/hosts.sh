@@ -51,14 +51,16 @@ as() { (become "$@"); }
 # Under cgroup v2 a cgroup that hands controllers down may hold no process, hence init.scope.
 # Newer Slurm takes the cgroup above process 1's for its root, and expects system.slice there.
 mount_cgroups() {
-    local controller
+    local controller view
     umount --lazy /sys/fs/cgroup
     if [[ $CGROUP_VERSION == v2 ]]; then
         mount -t cgroup2 cgroup2 /sys/fs/cgroup
         echo 0 >/sys/fs/cgroup/init.scope/cgroup.procs
         mkdir /sys/fs/cgroup/system.slice
-        cat /proc/self/cgroup >"$LAB_HOST/cgroup"
-        mount --no-mtab --bind "$LAB_HOST/cgroup" /proc/1/cgroup
+        for view in cgroup mountinfo; do
+            cat /proc/self/$view >"$LAB_HOST/$view"
+            mount --no-mtab --bind "$LAB_HOST/$view" /proc/1/$view
+        done
         hand_down_controllers /sys/fs/cgroup /sys/fs/cgroup/system.slice
     else
         mount -t tmpfs tmpfs /sys/fs/cgroup
