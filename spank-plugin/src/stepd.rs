@@ -27,11 +27,13 @@ pub static RELAY: OnceLock<Relay> = OnceLock::new();
 
 pub fn start_watcher(hook: &Hook) -> Result {
     let spank = &hook.spank;
-    if matches!(spank.get(Count::Step)?, EXTERN_STEP | INTERACTIVE_STEP) {
-        return Ok(());
-    }
-    if spank.variable(WITHDRAWN_VARIABLE).is_some() {
+    let step = spank.get(Count::Step)?;
+    // It is meant for this step alone, and not for a job that is submitted from there.
+    if step != EXTERN_STEP && spank.variable(WITHDRAWN_VARIABLE).is_some() {
         return Ok(spank.unset_variable(WITHDRAWN_VARIABLE)?);
+    }
+    if matches!(step, EXTERN_STEP | INTERACTIVE_STEP) {
+        return Ok(());
     }
     let Some(site) = Site::find(hook)? else { return Ok(()) };
     let user = User { uid: spank.get(Count::Uid)?, gid: spank.get(Count::Gid)?, groups: spank.groups()? };
