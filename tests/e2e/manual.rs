@@ -22,7 +22,7 @@ fn commands(page: &str) -> Vec<String> {
     let text = fs::read_to_string(repository().join(page)).unwrap();
     let inline = text.split("```").step_by(2).flat_map(|prose| prose.split('`').skip(1).step_by(2));
     let fenced = blocks(page, "sh").concat();
-    let all = inline.filter(|span| !span.contains('…')).chain(fenced.lines());
+    let all = inline.filter(|span| !span.contains('…') && !span.contains("...")).chain(fenced.lines());
     all.filter(|line| line.starts_with("mpi-check ")).map(|line| line.replace(['[', ']'], "")).collect()
 }
 

@@ -254,11 +254,13 @@ impl Supervisor<'_> {
         let follower = self.follower.take()?;
         let deadline = VERDICT_DEADLINES[usize::from(ending.exit != Some(Exit::Code(0)))];
         follower.ender(ending)();
-        let is_recorded = follower.is_recorded();
-        // A step that is not known to have a record has little to wait for.
-        let patience = if is_recorded { deadline + VERDICT_TIME_PER_NODE * self.nodes } else { Duration::from_secs(1) };
-        let concluded = follower.wait(Instant::now() + patience);
-        if concluded.is_none() && is_recorded {
+        // A step without a record has little to wait for. Whether it has one may show only now.
+        let started = Instant::now();
+        let wait_on = || {
+            follower.is_recorded().then(|| follower.wait(started + deadline + VERDICT_TIME_PER_NODE * self.nodes))?
+        };
+        let concluded = follower.wait(started + Duration::from_secs(1)).or_else(wait_on);
+        if concluded.is_none() && follower.is_recorded() {
             self.terminal.say(&["the store of records does not answer, so this step has no verdict".into()]);
         }
         concluded?.stopped
