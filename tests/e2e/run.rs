@@ -1,6 +1,6 @@
 //! `mpi-check run`: without the plugin, through a real sshd on each host.
 
-use mpi_check_tests::{Cluster, IMPI, MPICH4, OMPI4, Program, Signal, Stack, Value};
+use mpi_check_tests::{Cluster, IMPI, MPICH4, OMPI4, Program, Signal, Stack, Value, wait_until};
 
 use crate::verdicts::{IMPATIENT, applications, assert_cause};
 
@@ -130,8 +130,9 @@ fn processes_left_behind_are_listed_and_under_strict_ended() {
     drop(bystander);
     let detached = format!("bash -c '{faults}; test $PMI_RANK != 3 || setsid sleep 200 <&- >&- 2>&- {{PMI_FD}}<&- &'");
     let job = cluster.spawn(format!("mpi-check run --mode warn -- {} {detached}", across(MPICH4)));
-    job.wait_for("sleep (pid");
-    assert_eq!(running(&cluster, "sleep 200"), 1);
+    // It is named as it is at that moment, which may be before it has become sleep.
+    job.wait_for(" on n2)").says("the ranks left");
+    wait_until("it runs on", || running(&cluster, "sleep 200") == 1);
 }
 
 #[test]
