@@ -39,7 +39,8 @@ become() {
     local user=$1 host=$2
     shift 2
     [[ -e $LAB/hosts/$host/pid ]] || { echo "cluster: $LAB has no running host $host" >&2; exit 2; }
-    join_cgroup "$host/init.scope"
+    # Under v2, a newer slurmd hands controllers down from where it was started, which closes that cgroup.
+    join_cgroup "$host/init.scope" 2>/dev/null || join_cgroup "$host/later.scope"
     exec nsenter --target "$(<"$LAB/hosts/$host/pid")" --ipc --net --uts --mount --pid --cgroup \
         setpriv --reuid="$user" --regid="$user" --init-groups \
         env -i --default-signal --chdir="$LAB/home/$user" \
@@ -126,7 +127,7 @@ start_host() {
     fi
     mkdir -p "$LAB/hosts/$host"/{spool/slurmd,lib}
     if [[ $host == n* ]]; then
-        mkdir -p "${CGROUPS[@]/%//$host/init.scope}"
+        mkdir -p "${CGROUPS[@]/%//$host/init.scope}" "${CGROUPS[@]/%//$host/later.scope}"
         isolate+=(--cgroup)
     fi
     (
