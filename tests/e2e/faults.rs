@@ -11,7 +11,7 @@ fn on_every_stack(fault: &str, first_rank: usize, class: &str) {
         let cause = last_cause(&cluster);
         // Slurm may kill Open MPI 5's ranks before the one that aborts has printed anything.
         if stack == OMPI5 && fault == "abort" && !ran.output().contains("MPI_ABORT") {
-            assert_eq!(cause["code"], "mpi-abort", "{ran}");
+            assert_eq!(cause["class"], class, "{ran}");
             continue;
         }
         let node = if rank == 3 { "n2" } else { "n1" };

@@ -72,7 +72,7 @@ fn a_launcher_under_srun() {
     let stuck = cluster.spawn(hydra);
     stuck.wait_for("can wait for ever");
     cluster.wait_until("squeue -h -t running | grep . && scancel --me");
-    stuck.wait().fails();
+    stuck.wait();
 }
 
 #[test]

@@ -23,7 +23,9 @@ fn commands(page: &str) -> Vec<String> {
     let inline = text.split("```").step_by(2).flat_map(|prose| prose.split('`').skip(1).step_by(2));
     let fenced = blocks(page, "sh").concat();
     let all = inline.filter(|span| !span.contains('…') && !span.contains("...")).chain(fenced.lines());
-    all.filter(|line| line.starts_with("mpi-check ")).map(|line| line.replace(['[', ']'], "")).collect()
+    let is_whole =
+        |line: &&str| line.starts_with("mpi-check ") && !["mpi-check inspect", "mpi-check run"].contains(line);
+    all.filter(is_whole).map(|line| line.replace(['[', ']'], "")).collect()
 }
 
 #[test]

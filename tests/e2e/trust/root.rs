@@ -97,6 +97,7 @@ fn root_touches_no_file_of_a_users() {
     let strace = format!("strace -ff -v -s 300 -e %file,%process,%creds -o {} -p {slurmd}", cluster.path("trace"));
     let tracer = cluster.shell(strace).user("root").host("n1").spawn();
     tracer.wait_for("attached");
+    let threads = cluster.admin("n1", format!("ls /proc/{slurmd}/task")).stdout;
     cluster
         .run(format!("{} exit 0", healthy().replace(&MPICH4.faults(), "-K -o out.%t ./solver")))
         .fails()
@@ -112,7 +113,7 @@ fn root_touches_no_file_of_a_users() {
     tracer.signal(Signal::INT);
     tracer.wait();
 
-    let calls = calls_of_root(&cluster, &slurmd);
+    let calls: Vec<String> = threads.lines().flat_map(|thread| calls_of_root(&cluster, thread)).collect();
     assert!(
         calls.iter().any(|call| call.starts_with("openat") && call.contains("config.toml")),
         "the trace misses the plugin"
