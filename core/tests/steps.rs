@@ -91,7 +91,8 @@ fn when_all_are_killed_in_silence_the_exit_code_of_srun_tells_why() {
 #[test]
 fn ranks_that_exit_when_slurm_ends_a_failed_step_are_victims() {
     let mut step = step(&[(Exit::Code(1), 3000, ""), (Exit::Code(0), 2000, ""), (Exit::Code(1), 3010, "")], 1);
-    let told = "error: *** STEP 7.0 ON n0 CANCELLED AT 2026-06-01T10:00:00 DUE TO TASK FAILURE ***";
-    step.nodes[0].slurm_messages.push((2020 * MILLISECOND, told.into()));
+    let told = "error: *** STEP 7.0 ON n2 CANCELLED AT 2026-06-01T10:00:00 DUE TO TASK FAILURE ***";
+    let lost = "error: mpi/pmix_v4: _errhandler: Error handler invoked: status = -61, source = [slurm.pmix.7.0:1]";
+    step.nodes[2].slurm_messages = vec![(2990 * MILLISECOND, lost.into()), (3005 * MILLISECOND, told.into())];
     assert_cause(&step, "exit-without-finalize", Some(1));
 }

@@ -16,7 +16,11 @@ fn the_first_failing_rank_is_told_from_those_killed_afterwards() {
     ran.fails().says("rank 2 on n1 exited with code 3").says("cannot read mesh.dat").says("ranks 0-1,3 were killed");
     let job = cluster.last_job();
     let step = &cluster.json(format!("mpi-check show {job} --json"))["steps"][0];
-    assert_eq!(exits(step), json!([[0, "n1", null, 9], [1, "n1", null, 9], [2, "n1", 3, null], [3, "n2", null, 9]]));
+    // SIGKILL, or from Slurm 26.05 on SIGTERM.
+    let signal = ran.status - 128;
+    let expected =
+        json!([[0, "n1", null, signal], [1, "n1", null, signal], [2, "n1", 3, null], [3, "n2", null, signal]]);
+    assert_eq!(exits(step), expected);
     assert_eq!(
         [&step["step"], &step["pmi"], &step["mpi"]["family"], &step["ranks"][2]["order"]],
         [&json!("0"), &json!("pmix"), &json!("openmpi"), &json!(1)]

@@ -48,7 +48,10 @@ pub fn cpu_level() -> Option<u8> {
 
 /// The bytes that a task may lock in memory, if there is a limit and the host has RDMA devices.
 pub fn locked_memory(environment: &Environment) -> Option<u64> {
-    let has_devices = |folder: &&str| std::fs::read_dir(folder).is_ok_and(|mut devices| devices.next().is_some());
+    // The kernel's RDMA modules make `rdma_cm` also on a host without an adapter.
+    let has_devices = |folder: &&str| {
+        std::fs::read_dir(folder).into_iter().flatten().flatten().any(|device| device.file_name() != "rdma_cm")
+    };
     ["/sys/class/infiniband", "/dev/infiniband"].into_iter().find(has_devices)?;
     let own = getrlimit(Resource::Memlock);
     // Slurm gives a task the submitter's limit, as far as the node allows. `U` marks one that the user asked for.

@@ -22,9 +22,10 @@ pub fn announcement(step: &Step) -> Option<(Micros, &str)> {
     first_message(step, |line, node| line.contains(" CANCELLED AT ").then_some(node))
 }
 
-/// When Slurm said that it ends the step because a rank has failed.
+/// When Slurm began to end the step because a rank has failed. Other nodes may get the signal before it says so.
 pub fn ended_for_a_failure(step: &Step) -> Option<Micros> {
-    first_message(step, |line, _| line.contains(" DUE TO TASK FAILURE").then_some(())).map(|(at, ())| at)
+    let when = |words: &str| first_message(step, |line, _| line.contains(words).then_some(())).map(|(at, ())| at);
+    when(" DUE TO TASK FAILURE").map(|announced| when("_errhandler").map_or(announced, |lost| lost.min(announced)))
 }
 
 /// The rank whose lost connection made Slurm's PMIx plugin end the step: `source = [slurm.pmix.4711.0:2]`.

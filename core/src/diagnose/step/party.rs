@@ -73,8 +73,9 @@ impl<'a> Scene<'a> {
                 party.seen = Rc::clone(seen);
             }
         }
-        let ended_at = outside::ended_for_a_failure(step);
-        parties.iter_mut().for_each(|party| party.excuse_obedience(ended_at));
+        let (ended_at, lost) = (outside::ended_for_a_failure(step), outside::lost_by_pmix(step));
+        let others = parties.iter_mut().filter(|party| lost.is_none_or(|rank| !party.group.ranks.contains(rank)));
+        others.for_each(|party| party.excuse_obedience(ended_at));
         let mut messages: Vec<_> = step
             .nodes
             .iter()
