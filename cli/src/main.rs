@@ -16,12 +16,14 @@ mod unwind;
 mod user;
 mod watcher;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
 
 fn main() -> ExitCode {
-    match commands::Cli::parse().run() {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    match commands::helpers::run(&arguments).unwrap_or_else(|| commands::Cli::parse().run()) {
         Ok(status) => status,
         Err(error) if render::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

@@ -6,6 +6,7 @@ mod doctor;
 mod explain;
 mod explain_job;
 mod generate;
+pub mod helpers;
 mod inspect;
 mod internal;
 mod list;

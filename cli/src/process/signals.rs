@@ -22,6 +22,6 @@ pub fn outlast_the_job() {
         // SAFETY: the handler does nothing.
         let _ = unsafe { signal::sigaction(signal, &action) };
     }
-    // slurmstepd starts us with its own signals blocked.
+    // The plugin starts us with all signals blocked.
     let _ = SigSet::empty().thread_set_mask();
 }

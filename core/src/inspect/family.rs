@@ -1,7 +1,7 @@
 //! MPI families, as their knowledge files describe them. docs/compatibility.md explains the format.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use serde::Deserialize;
 
@@ -22,8 +22,8 @@ const FILES: [&str; 8] = [
     include_str!("../../knowledge/families/mpich.toml"),
 ];
 
-static BUILT_IN: LazyLock<Vec<Family>> =
-    LazyLock::new(|| FILES.iter().map(|text| toml::from_str(text).expect("a built-in family is valid")).collect());
+/// Each is parsed when the search for a library's family gets to it.
+static BUILT_IN: [OnceLock<Family>; FILES.len()] = [const { OnceLock::new() }; FILES.len()];
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -119,7 +119,8 @@ impl Families {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Family> {
-        self.site.iter().chain(BUILT_IN.iter())
+        let parse = |text| toml::from_str(text).expect("a built-in family is valid");
+        self.site.iter().chain(BUILT_IN.iter().zip(FILES).map(move |(family, text)| family.get_or_init(|| parse(text))))
     }
 
     pub fn named(&self, name: &str) -> Option<&Family> {

@@ -97,7 +97,9 @@ impl<'a> Build<'a> {
             && ask(&test.loads, &|names| self.loads(names))
             && ask(&test.set, &|names| names.iter().any(|name| self.variable(name).is_some()))
             && ask(&test.exports, &|names| self.files.iter().any(|file| file.defines_any(names)))
-            && ask(&test.imports, &|names| self.files.iter().any(|file| file.imports_any(names)))
+            && ask(&test.imports, &|names| {
+                self.files.iter().any(|file| file.mentions_any(names) && file.imports_any(names))
+            })
             && ask(&test.component, &|names| names.iter().any(|name| self.has_component(name)))
             && test.names_library.as_ref().is_none_or(|named| {
                 let library = self.variable(&named.variable).and_then(self.open);
@@ -125,7 +127,7 @@ impl<'a> Build<'a> {
         });
         let start = format!("mca_{name}");
         listed.iter().any(|file| file.starts_with(&start) && file.ends_with(".so"))
-            || self.files.iter().any(|file| file.has_symbol_starting(start.clone()))
+            || self.files.iter().any(|file| file.has_symbol_starting(&start))
     }
 
     pub fn read_version(&mut self, sources: &[VersionSource]) {
@@ -135,25 +137,26 @@ impl<'a> Build<'a> {
 
 impl VersionSource {
     fn read(&self, file: &File) -> Option<String> {
-        file.read(|object, reader| match self {
-            VersionSource::Symbol { symbol } => version_at(&object.constant(reader, symbol)?),
+        let bytes = |range| file.read(|_, reader| reader.bytes(range));
+        match self {
+            VersionSource::Symbol { symbol } => {
+                version_at(&file.read(|object, reader| object.constant(reader, symbol))?)
+            }
             VersionSource::After { after, keep } => {
-                let start = (object.find_text(reader, after)? + after.len() as u64).checked_sub(*keep)?;
-                version_at(
-                    String::from_utf8_lossy(&reader.bytes(start..start + 64)).trim_start_matches([' ', '\n', '\0']),
-                )
+                let start = (file.find_text(after)? + after.len() as u64).checked_sub(*keep)?;
+                version_at(String::from_utf8_lossy(&bytes(start..start + 64)).trim_start_matches([' ', '\n', '\0']))
             }
             VersionSource::Near { near } => {
-                let anchor = object.find_text(reader, near)?;
+                let anchor = file.find_text(near)?;
                 let start = anchor.saturating_sub(NEAR);
-                let bytes = reader.bytes(start..anchor + NEAR);
+                let bytes = bytes(start..anchor + NEAR);
                 let versions = memchr::memchr_iter(0, &bytes).filter_map(|at| {
                     let text = std::ffi::CStr::from_bytes_until_nul(&bytes[at + 1..]).ok()?.to_str().ok()?;
                     Some(((start + at as u64).abs_diff(anchor), version_at(text).filter(|version| version == text)?))
                 });
                 versions.min().map(|(_, version)| version)
             }
-        })
+        }
     }
 }
 

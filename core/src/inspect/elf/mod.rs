@@ -5,9 +5,9 @@ mod reader;
 mod symbols;
 mod versions;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use object::LittleEndian as LE;
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, SectionHeader64};
@@ -34,7 +34,7 @@ pub enum Unfit {
     Damaged,
 }
 
-/// The headers of a file. What costs more to read is read on demand and remembered.
+/// The headers of a file. Its imports are read on demand.
 #[derive(Debug, Default)]
 pub struct Object {
     pub machine: u16,
@@ -54,9 +54,8 @@ pub struct Object {
     pub implements_mpi: bool,
     /// The addresses of each loaded segment, and its offset in the file.
     segments: Vec<(Range<u64>, u64)>,
-    tags: HashMap<u32, u64>,
+    tags: BTreeMap<u32, u64>,
     imports: OnceLock<Vec<Import>>,
-    texts: Mutex<HashMap<String, Option<u64>>>,
 }
 
 impl Object {
@@ -140,12 +139,9 @@ impl Object {
 
     /// Where a text first stands among the file's constants.
     pub fn find_text(&self, file: &Reader, text: &str) -> Option<u64> {
-        let search = || {
-            let constants = sections(file).find(|(name, _)| name == ".rodata").map(|(_, section)| contents(&section));
-            let Range { start, end } = constants.unwrap_or(0..file.metadata.len());
-            file.find(start.max(end.saturating_sub(MAX_CONSTANTS))..end, text.as_bytes())
-        };
-        *self.texts.lock().ok()?.entry(text.to_owned()).or_insert_with(search)
+        let constants = sections(file).find(|(name, _)| name == ".rodata").map(|(_, section)| contents(&section));
+        let Range { start, end } = constants.unwrap_or(0..file.metadata.len());
+        file.find(start.max(end.saturating_sub(MAX_CONSTANTS))..end, text.as_bytes())
     }
 }
 

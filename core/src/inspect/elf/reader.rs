@@ -1,7 +1,7 @@
 //! Bounded reads from a file that may be huge, cut off or hostile.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::io;
 use std::ops::Range;
@@ -23,7 +23,7 @@ const MAX_SCAN: u64 = 64 << 20;
 pub struct Reader {
     file: File,
     pub metadata: Metadata,
-    pages: RefCell<HashMap<u64, Vec<u8>>>,
+    pages: RefCell<BTreeMap<u64, Vec<u8>>>,
 }
 
 impl Reader {
@@ -100,7 +100,7 @@ impl Reader {
     pub fn find(&self, range: Range<u64>, needle: &[u8]) -> Option<u64> {
         let finder = memchr::memmem::Finder::new(needle);
         let Range { start, end } = self.bounded(range);
-        let mut buffer = vec![0; CHUNK as usize + needle.len()];
+        let mut buffer = vec![0; (CHUNK + needle.len() as u64).min(end.saturating_sub(start)) as usize];
         (start..end).step_by(CHUNK as usize).find_map(|start| {
             let length = buffer.len().min((end - start) as usize);
             self.file.read_exact_at(&mut buffer[..length], start).ok()?;

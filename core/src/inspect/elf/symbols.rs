@@ -24,6 +24,10 @@ impl Object {
         self.definition(file, name).is_some()
     }
 
+    pub fn address_of(&self, file: &Reader, name: &str) -> Option<u64> {
+        self.definition(file, name).map(|symbol| symbol.st_value.get(LE))
+    }
+
     fn definition(&self, file: &Reader, name: &str) -> Option<Sym64<LE>> {
         let wanted = |index: u32| {
             let symbol = self.symbol(file, index)?;
@@ -39,9 +43,9 @@ impl Object {
         file.entry(self.table(elf::DT_SYMTAB)?, index.into())
     }
 
-    pub fn has_symbol_starting(&self, file: &Reader, start: &str) -> bool {
-        let names = self.table(elf::DT_STRTAB).zip(self.tags.get(&elf::DT_STRSZ));
-        names.is_some_and(|(names, &size)| file.find(span(names, size), format!("\0{start}").as_bytes()).is_some())
+    /// Where a text first stands among the names of the symbols, each of which ends with a NUL.
+    pub fn find_in_names(&self, file: &Reader, text: &str) -> Option<u64> {
+        file.find(span(self.table(elf::DT_STRTAB)?, *self.tags.get(&elf::DT_STRSZ)?), text.as_bytes())
     }
 
     /// The text of a `const char name[]`, exported or not.

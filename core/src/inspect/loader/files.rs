@@ -23,13 +23,13 @@ pub struct File {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Topic {
-    Symbol,
-    SymbolStart,
-    Text,
+enum Table {
+    Definitions,
+    SymbolNames,
+    Constants,
 }
 
-type Answers = Mutex<HashMap<(Topic, String), bool>>;
+type Answers = Mutex<HashMap<(Table, String), Option<u64>>>;
 
 pub enum Failure {
     Io(io::Error),
@@ -76,23 +76,32 @@ impl File {
         Reader::open(&self.path).map(|reader| look(&self.object, &reader)).unwrap_or_default()
     }
 
-    /// Whether `ask` holds for one of the texts. Answers are remembered by `topic`, so the file is opened only for new ones.
-    fn any(&self, topic: Topic, texts: &[String], ask: impl Fn(&Object, &Reader, &str) -> bool) -> bool {
+    /// Where the first of the texts stands that `table` holds. The file is opened only for what is not remembered.
+    fn find<T: AsRef<str>>(&self, table: Table, texts: impl IntoIterator<Item = T>) -> Option<u64> {
         let reader = LazyCell::new(|| Reader::open(&self.path).ok());
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        texts.iter().any(|text| {
-            *answers
-                .entry((topic, text.clone()))
-                .or_insert_with(|| reader.as_ref().is_some_and(|reader| ask(&self.object, reader, text)))
+        let search = match table {
+            Table::Definitions => Object::address_of,
+            Table::SymbolNames => Object::find_in_names,
+            Table::Constants => Object::find_text,
+        };
+        texts.into_iter().find_map(|text| match answers.entry((table, text.as_ref().to_owned())) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => *new.insert(search(&self.object, reader.as_ref()?, text.as_ref())),
         })
     }
 
     pub fn defines_any(&self, names: &[String]) -> bool {
-        self.any(Topic::Symbol, names, Object::defines)
+        self.find(Table::Definitions, names).is_some()
     }
 
-    pub fn has_symbol_starting(&self, start: String) -> bool {
-        self.any(Topic::SymbolStart, &[start], Object::has_symbol_starting)
+    pub fn has_symbol_starting(&self, start: &str) -> bool {
+        self.find(Table::SymbolNames, [format!("\0{start}")]).is_some()
+    }
+
+    /// Whether a symbol may have one of the names, which is far quicker to ask than what a library imports.
+    pub fn mentions_any(&self, names: &[String]) -> bool {
+        self.find(Table::SymbolNames, names.iter().map(|name| format!("{name}\0"))).is_some()
     }
 
     pub fn imports(&self) -> &[Import] {
@@ -103,8 +112,13 @@ impl File {
         self.imports().iter().any(|import| names.contains(&import.name))
     }
 
+    /// Where a text first stands among the file's constants.
+    pub fn find_text(&self, text: &str) -> Option<u64> {
+        self.find(Table::Constants, [text])
+    }
+
     pub fn holds_any(&self, texts: &[String]) -> bool {
-        self.any(Topic::Text, texts, |object, reader, text| object.find_text(reader, text).is_some())
+        self.find(Table::Constants, texts).is_some()
     }
 }
 
