@@ -31,8 +31,8 @@ pub struct Ticket {
     pub trace: bool,
     pub run_by_srun: bool,
     pub config: Option<PathBuf>,
-    /// The program and its MPI library as the supervisor found them, for the watchers to read ahead.
-    pub expected: Option<(String, String)>,
+    /// The path of the MPI program that all tasks run, as the supervisor found it.
+    pub program: Option<String>,
     /// Where, on the host of srun, the nodes of a large step send their parts.
     pub gather: Option<GatherPoint>,
 }

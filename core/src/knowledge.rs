@@ -8,6 +8,15 @@ use serde::de::DeserializeOwned;
 
 use crate::config::{Config, ConfigError};
 
+/// Parses `knowledge/NAME.toml`, which the build has turned into JSON.
+macro_rules! built_in {
+    ($name:literal) => {
+        serde_json::from_str(include_str!(concat!(env!("OUT_DIR"), "/", $name, ".json")))
+            .expect(concat!($name, ".toml is valid"))
+    };
+}
+pub(crate) use built_in;
+
 pub struct File {
     pub path: PathBuf,
     pub text: Cow<'static, str>,

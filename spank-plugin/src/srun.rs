@@ -150,7 +150,7 @@ fn obey(ask: impl FnOnce(&mut Supervisor) -> io::Result<Answer>) -> Result {
 }
 
 fn withdraw_nodes(error: io::Error) -> &'static str {
-    set_variables(&[(WITHDRAWN_VARIABLE.to_owned(), Some("1".to_owned()))].into());
+    set_variables(&Answer::withdrawal().variables);
     lost(error)
 }
 

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use mpi_check_protocol::{EXTERN_STEP, Event, INTERACTIVE_STEP, TICKET_VARIABLE, WITHDRAWN_VARIABLE, now};
+use mpi_check_protocol::{EXTERN_STEP, Event, INTERACTIVE_STEP, WITHDRAWN_VARIABLE, now};
 use slurm_spank::Count;
 
 use crate::guard::{Hook, Result};
@@ -39,10 +39,6 @@ pub fn start_watcher(hook: &Hook) -> Result {
     let user = User { uid: spank.get(Count::Uid)?, gid: spank.get(Count::Gid)?, groups: spank.groups()? };
     let helper = spawn::start(&site, "watch", Some(user))?;
     let watcher = WATCHER.get_or_init(|| helper);
-    if let Some(ticket) = spank.variable(TICKET_VARIABLE) {
-        // It only gives the watcher a head start.
-        let _ = watcher.channel.tell(&Event::Ticket, &ticket, Duration::ZERO);
-    }
     let relay = Relay::start(&watcher.channel, spank.get(Count::LocalTasks)?)?;
     RELAY.get_or_init(|| relay);
     Ok(())

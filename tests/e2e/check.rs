@@ -81,10 +81,23 @@ fn check_judges_every_launcher_and_program() {
             cluster.run(format!("test {} -ef {}", cause["fix"]["command"][0], program.mpiexec())).succeeds();
         }
     }
+    // That depends on the system's PMIx.
+    working.retain(|pair| *pair != (OMPI4, OMPI5));
     assert_eq!(
         working,
         [(OMPI4, OMPI4), (OMPI5, OMPI4), (OMPI5, OMPI5), (MPICH4, MPICH4), (IMPI, MPICH4), (IMPI, IMPI)]
     );
+}
+
+#[test]
+fn with_pmix_5_the_older_open_mpi_starts_the_newer() {
+    let cluster = Cluster::with().no_plugin().start();
+    cluster.run(format!("mkdir pmix && ln -s {}/lib/libpmix.so.2 pmix", OMPI5.prefix())).succeeds();
+    let (newer, mpiexec) = ("LD_LIBRARY_PATH=$PWD/pmix", format!("{} --bind-to none -n 4", OMPI4.mpiexec()));
+    let line = format!("{mpiexec} {}", OMPI5.faults());
+    assert_eq!(answer(&cluster, newer, &line), json!([0, null]));
+    assert_eq!(cluster.run(format!("{newer} salloc -Q -N2 -n4 {line}")).succeeds().ranks_of(4), [0, 1, 2, 3]);
+    assert_eq!(answer(&cluster, newer, &format!("{mpiexec} {}", MPICH4.faults())), json!([1, "foreign-launcher"]));
 }
 
 #[test]

@@ -138,6 +138,8 @@ fn a_library_that_only_some_hosts_have() {
     ran.exits(78).says("needs libextra.so, which is not found on n2");
     let cause = &cluster.json("mpi-check explain --json")["cause"];
     assert_eq!([&cause["class"], &cause["node"]], ["missing-library", "n2"]);
+    // Under `warn` the nodes check only once their tasks have started.
+    cluster.run(format!("{} --mpi-check=warn -K {program}", MPICH4.srun())).fails().says("which is not found on n2");
     install("n2");
     cluster.run(format!("{} {program}", MPICH4.srun())).succeeds().is_one_world(4).says_nothing();
 }

@@ -54,7 +54,7 @@ pub fn vouch_for_store(job: &StepKey, config: &Config) -> io::Result<()> {
 }
 
 /// Whether a write would come back. `None` where no batch script's watcher is there to ask.
-pub fn store_answers(job: &StepKey) -> Option<bool> {
+fn store_answers(job: &StepKey) -> Option<bool> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let watcher = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
     match rustix::net::connect(&watcher, &SocketAddrUnix::new_abstract_name(socket_name(job).as_bytes()).ok()?) {
@@ -67,9 +67,14 @@ pub fn store_answers(job: &StepKey) -> Option<bool> {
     }
 }
 
+/// False only where the job's watcher has found the store blocked.
+pub fn may_write(job: &StepKey) -> bool {
+    store_answers(job).unwrap_or(true)
+}
+
 impl State {
     pub(super) fn may_write(&self) -> bool {
-        !self.is_awaited || store_answers(&self.following.header.key).unwrap_or(true)
+        !self.is_awaited || may_write(&self.following.header.key)
     }
 
     pub(super) fn may_conclude(&self, ending: &Ending) -> bool {

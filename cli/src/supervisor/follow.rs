@@ -79,6 +79,7 @@ impl Follower {
             let state = State {
                 is_awaited: matches!(following.stopper, Stopper::Step(_)) && super::awaited::runs_in_a_step(),
                 last_news: None,
+                has_considered_expiry: false,
                 expiry: None,
                 following,
                 store,
@@ -134,6 +135,7 @@ pub(super) struct State {
     pub last_news: Option<Instant>,
     /// Slurm waits for this process, so it writes only where a watcher has just done so.
     pub is_awaited: bool,
+    has_considered_expiry: bool,
     expiry: Option<Expiry>,
     pub step: Option<Step>,
     piped_output: [String; 2],
@@ -184,7 +186,7 @@ impl State {
     }
 
     fn start_expiry(&mut self) {
-        if self.expiry.is_none() && self.store.is_expiry_due() && self.may_write() {
+        if !std::mem::replace(&mut self.has_considered_expiry, true) && self.store.is_expiry_due() && self.may_write() {
             self.expiry = Some(Expiry::start(&self.following));
         }
     }

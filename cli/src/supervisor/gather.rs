@@ -7,7 +7,7 @@ use mpi_check_core::Environment;
 use mpi_check_core::config::Config;
 use mpi_check_core::record::{GatherPoint, Gatherer, Step};
 
-use super::awaited::store_answers;
+use super::awaited::may_write;
 use super::terminal::Terminal;
 use crate::{slurm, user};
 
@@ -21,7 +21,7 @@ pub fn start(step: &str, config: &Config, environment: &Environment, terminal: &
         let _ = tell.send(gatherer.point.clone());
         let store = user::store(&config);
         gatherer.serve(|parts: Vec<(String, Step)>, batch| {
-            store_answers(&parts[0].1.key).unwrap_or(true) && store.write_gathered(parts, &step, batch).is_ok()
+            may_write(&parts[0].1.key) && store.write_gathered(parts, &step, batch).is_ok()
         });
     };
     thread::Builder::new().spawn(gather).ok()?;

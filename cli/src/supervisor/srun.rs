@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -14,8 +15,8 @@ use mpi_check_core::launch::{self, Basis};
 use mpi_check_core::record::{Ending, Exit, Job, Step, StepKey, Stop};
 use mpi_check_protocol::channel::{Received, Receiver};
 use mpi_check_protocol::{
-    Answer, Choice, INTERACTIVE_STEP, LaunchRequest, Mode, Question, SECOND, SUBMITTED_VARIABLE, TICKET_VARIABLE,
-    WITHDRAWN_VARIABLE, now, socket,
+    Answer, Choice, INTERACTIVE_STEP, LaunchRequest, Mode, Question, SECOND, SUBMITTED_VARIABLE, TICKET_VARIABLE, now,
+    socket,
 };
 use procfs::process::Stat;
 use rustix::event::{PollFd, PollFlags};
@@ -39,6 +40,8 @@ struct Supervisor<'a> {
     preflight: Option<Preflight>,
     ticket: Ticket,
     said: Vec<String>,
+    /// The step that exists, until its follower starts.
+    following: Option<Following>,
     follower: Option<Follower>,
     nodes: u32,
 }
@@ -51,6 +54,7 @@ pub fn supervise(channel: &Receiver, config: &Config, terminal: File) -> anyhow:
         preflight: None,
         ticket: Ticket::default(),
         said: Vec::new(),
+        following: None,
         follower: None,
         nodes: 0,
     };
@@ -73,6 +77,7 @@ pub fn supervise(channel: &Receiver, config: &Config, terminal: File) -> anyhow:
         if answer.done {
             return Ok(());
         }
+        supervisor.follow()?;
     }
 }
 
@@ -94,7 +99,7 @@ impl Supervisor<'_> {
         }
         let mut preflight = self.preflight()?;
         if preflight.is_free_of_mpi() && self.request.option.is_none() && !launch::concerns_any_task(&self.config.env) {
-            return Ok(withdrawal());
+            return Ok(Answer::withdrawal());
         }
         if let Some(repair) = (mode == Mode::Fix).then(|| preflight.repair()).flatten() {
             if !self.request.relaunched {
@@ -142,7 +147,7 @@ impl Supervisor<'_> {
         let mut variables = BTreeMap::new();
         let mut preflight = match (self.preflight.take(), self.choice(environment)) {
             (Some(preflight), _) => preflight,
-            (None, Choice { mode: Mode::Off, .. }) => return Ok(withdrawal()),
+            (None, Choice { mode: Mode::Off, .. }) => return Ok(Answer::withdrawal()),
             // The roll-out turns out to include the job only now, when it is too late to repair it.
             (None, choice) => {
                 let preflight = self.preflight()?;
@@ -183,11 +188,20 @@ impl Supervisor<'_> {
         if let Some(process) = launcher.and_then(|launcher| process::open(launcher.pid.cast_unsigned())) {
             following.header = launcher_header(&mut Inspector::new(self.config), &process, own);
         }
-        self.follower = Some(Follower::start(following, self.terminal.proxy()?, self.terminal.isolation()));
+        self.following = Some(following);
         if refuse {
+            self.follow()?;
             self.end_as(Ending { at: now(), stopped: Some(Stop::Refused), ..Ending::default() });
         }
         Ok(Answer { refuse, variables, ..Answer::default() })
+    }
+
+    /// srun need not wait for this.
+    fn follow(&mut self) -> io::Result<()> {
+        if let Some(following) = self.following.take() {
+            self.follower = Some(Follower::start(following, self.terminal.proxy()?, self.terminal.isolation()));
+        }
+        Ok(())
     }
 
     /// The variables that carry it to the nodes.
@@ -224,9 +238,10 @@ impl Supervisor<'_> {
             heterogeneous: components > 1 || given("het-group").is_some(),
             mode: Some(choice.mode),
             trace: choice.trace,
-            expected: preflight
-                .programs()
-                .find_map(|program| Some((program.path.clone()?, program.mpi.as_ref()?.library.clone()))),
+            program: match preflight.prepared() {
+                [only] if only.program.starts_mpi => only.program.path.clone(),
+                _ => None,
+            },
             ..Ticket::default()
         };
         let variables = [(TICKET_VARIABLE, self.ticket.encode()), (SUBMITTED_VARIABLE, submitted)];
@@ -264,15 +279,6 @@ impl Supervisor<'_> {
             self.terminal.say(&["the store of records does not answer, so this step has no verdict".into()]);
         }
         concluded?.stopped
-    }
-}
-
-/// Nothing of ours is to run for this step, here or on its nodes.
-fn withdrawal() -> Answer {
-    Answer {
-        done: true,
-        variables: [(WITHDRAWN_VARIABLE.to_owned(), Some("1".to_owned()))].into(),
-        ..Answer::default()
     }
 }
 

@@ -55,9 +55,10 @@ impl Watcher<'_> {
             self.keep_crash(id);
         }
         let report = &mut self.reports[id.report];
+        let program = &report.step.setups[report.ranks[id.index].setup].program;
         // Behind a wrapper, a kill can look like any exit.
         let may_be_killed = matches!(exit, Exit::Signal(libc::SIGKILL) | Exit::Code(137) | Exit::Unknown)
-            || report.step.setups[report.ranks[id.index].setup].program.mpi.is_none();
+            || (program.mpi.is_none() && !program.starts_mpi);
         if may_be_killed && !report.ranks[id.index].fate.out_of_memory && report.claim_oom_kill(id.index) {
             report.ranks[id.index].fate.out_of_memory = true;
         }

@@ -17,7 +17,7 @@ use super::tree::Next;
 use crate::process::output::OutputFile;
 use crate::process::{self, Pid};
 
-/// At this age one rank is asked whether it has the MPI that was predicted.
+/// At this age one rank is asked whether it has the MPI that was predicted, which a postponed check has told by then.
 const FIRST_LOOK: Duration = Duration::from_millis(250);
 /// MPI libraries load their components while they start, so its libraries are listed at these ages.
 const LISTING_AGES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];

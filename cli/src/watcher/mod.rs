@@ -10,6 +10,7 @@ mod launchers;
 mod leftovers;
 mod loaded;
 mod output;
+mod plan;
 mod report;
 mod scribe;
 mod stacks;
@@ -49,7 +50,8 @@ struct Watcher<'a> {
     /// Known from the first task on.
     assignment: Assignment,
     tasks: HashMap<u32, RankId>,
-    plans: Vec<start::Plan>,
+    plans: Vec<plan::Plan>,
+    postponed: Vec<plan::Postponed>,
     reports: Vec<Report>,
     sightings: loaded::Sightings,
     alarms: output::Alarms,
@@ -67,6 +69,7 @@ pub fn watch(channel: &Receiver, config: &Config) -> anyhow::Result<()> {
         assignment: Assignment::default(),
         tasks: HashMap::new(),
         plans: Vec::new(),
+        postponed: Vec::new(),
         reports: Vec::new(),
         sightings: loaded::Sightings::default(),
         alarms: output::Alarms::default(),
@@ -92,7 +95,8 @@ impl Watcher<'_> {
     }
 
     fn wait(&mut self, until: Option<Instant>) -> anyhow::Result<()> {
-        let next = self.reports.iter().filter_map(Report::next_due).chain(self.tree.next_due()).chain(until).min();
+        let others = [self.next_check(), self.tree.next_due(), until];
+        let next = self.reports.iter().map(Report::next_due).chain(others).flatten().min();
         for death in self.deaths.wait(next)? {
             self.on_death(&death);
         }
@@ -119,7 +123,6 @@ impl Watcher<'_> {
 
     fn on_event(&mut self, event: &Event, bytes: Vec<u8>) {
         match *event {
-            Event::Ticket => self.read_ahead(&bytes),
             Event::Output { task, stream, at } => self.on_output(task, stream, at, bytes),
             Event::Forked { task, pid } => self.on_fork(task, pid),
             Event::Exit { task, wait_status, at } => {
@@ -139,6 +142,9 @@ impl Watcher<'_> {
 
     /// Does whatever has fallen due.
     fn attend(&mut self) {
+        if self.next_check().is_some_and(|due| due <= Instant::now()) {
+            self.make_postponed_checks();
+        }
         self.look_around();
         for index in 0..self.reports.len() {
             if self.reports[index].next_attention.take_if(|due| *due <= Instant::now()).is_some() {

@@ -207,6 +207,7 @@ impl Watcher<'_> {
     }
 
     pub(super) fn write(&mut self, index: usize) {
+        self.make_postponed_checks();
         let report = &mut self.reports[index];
         // The briefest steps must not even look at the store.
         let lasted = now().saturating_sub(report.step.started) > SECOND / 10;

@@ -5,13 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Micros, OutputFile, View};
+use crate::{Micros, OutputFile, View, WITHDRAWN_VARIABLE};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Event {
-    /// The value of [`TICKET_VARIABLE`](crate::TICKET_VARIABLE) follows, while slurmstepd still sets the step up.
-    Ticket,
     /// A stream's last bytes follow. They replace those sent before.
     Output {
         task: u32,
@@ -119,4 +117,12 @@ pub struct Answer {
     pub capture: bool,
     /// The command has nothing more to do for this launch.
     pub done: bool,
+}
+
+impl Answer {
+    /// Nothing of ours is to run for this step, beside srun or on its nodes.
+    pub fn withdrawal() -> Answer {
+        let variables = [(WITHDRAWN_VARIABLE.to_owned(), Some("1".to_owned()))].into();
+        Answer { done: true, variables, ..Answer::default() }
+    }
 }

@@ -1,29 +1,26 @@
 //! MPI families, as their knowledge files describe them. docs/compatibility.md explains the format.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use super::Fit;
 use super::probe::{Test, VersionSource};
 use crate::config::{Config, ConfigError};
-use crate::knowledge;
+use crate::knowledge::{self, built_in};
 
-/// A family comes before the one that it is derived from, whose marks it also has.
-const FILES: [&str; 8] = [
-    include_str!("../../knowledge/families/spectrum-mpi.toml"),
-    include_str!("../../knowledge/families/openmpi.toml"),
-    include_str!("../../knowledge/families/hpe-mpt.toml"),
-    include_str!("../../knowledge/families/intelmpi.toml"),
-    include_str!("../../knowledge/families/cray-mpich.toml"),
-    include_str!("../../knowledge/families/mvapich2.toml"),
-    include_str!("../../knowledge/families/mvapich.toml"),
-    include_str!("../../knowledge/families/mpich.toml"),
+/// A family comes before the one that it is derived from, whose marks it also has. Each is parsed when a search gets to it.
+static BUILT_IN: [LazyLock<Family>; 8] = [
+    LazyLock::new(|| built_in!("families/spectrum-mpi")),
+    LazyLock::new(|| built_in!("families/openmpi")),
+    LazyLock::new(|| built_in!("families/hpe-mpt")),
+    LazyLock::new(|| built_in!("families/intelmpi")),
+    LazyLock::new(|| built_in!("families/cray-mpich")),
+    LazyLock::new(|| built_in!("families/mvapich2")),
+    LazyLock::new(|| built_in!("families/mvapich")),
+    LazyLock::new(|| built_in!("families/mpich")),
 ];
-
-/// Each is parsed when the search for a library's family gets to it.
-static BUILT_IN: [OnceLock<Family>; FILES.len()] = [const { OnceLock::new() }; FILES.len()];
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -119,8 +116,7 @@ impl Families {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Family> {
-        let parse = |text| toml::from_str(text).expect("a built-in family is valid");
-        self.site.iter().chain(BUILT_IN.iter().zip(FILES).map(move |(family, text)| family.get_or_init(|| parse(text))))
+        self.site.iter().chain(BUILT_IN.iter().map(LazyLock::force))
     }
 
     pub fn named(&self, name: &str) -> Option<&Family> {

@@ -48,11 +48,7 @@ pub fn cpu_level() -> Option<u8> {
 
 /// The bytes that a task may lock in memory, if there is a limit and the host has RDMA devices.
 pub fn locked_memory(environment: &Environment) -> Option<u64> {
-    // The kernel's RDMA modules make `rdma_cm` also on a host without an adapter.
-    let has_devices = |folder: &&str| {
-        std::fs::read_dir(folder).into_iter().flatten().flatten().any(|device| device.file_name() != "rdma_cm")
-    };
-    ["/sys/class/infiniband", "/dev/infiniband"].into_iter().find(has_devices)?;
+    ["/sys/class/infiniband", "/dev/infiniband"].into_iter().find(|folder| lists_an_adapter(Path::new(folder)))?;
     let own = getrlimit(Resource::Memlock);
     // Slurm gives a task the submitter's limit, as far as the node allows. `U` marks one that the user asked for.
     let limit = match environment.get("SLURM_RLIMIT_MEMLOCK").and_then(|text| text.trim_start_matches('U').parse().ok())
@@ -61,6 +57,11 @@ pub fn locked_memory(environment: &Environment) -> Option<u64> {
         None => own.current?,
     };
     (limit != u64::MAX).then_some(limit)
+}
+
+/// The kernel's RDMA modules make `rdma_cm` also on a host without an adapter.
+fn lists_an_adapter(folder: &Path) -> bool {
+    folder.read_dir().into_iter().flatten().flatten().any(|device| device.file_name() != "rdma_cm")
 }
 
 /// The file that a command's first word stands for. Like `srun`, it tries the working directory last.
@@ -77,4 +78,18 @@ pub fn find_program(name: &str, environment: &Environment, directory: &Path) -> 
 
 pub fn may_execute(path: &Path) -> bool {
     rustix::fs::access(path, rustix::fs::Access::EXEC_OK) != Err(rustix::io::Errno::ACCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_connection_manager_alone_is_no_adapter() {
+        let devices = tempfile::tempdir().unwrap();
+        for (device, is_listed) in [("rdma_cm", false), ("uverbs0", true)] {
+            std::fs::write(devices.path().join(device), "").unwrap();
+            assert_eq!(lists_an_adapter(devices.path()), is_listed);
+        }
+    }
 }

@@ -45,7 +45,11 @@ impl Scene<'_> {
         program.mpi = Some(own);
         let bootstrap =
             launcher.bootstrap_variables.iter().find_map(|variable| self.environment.get(variable)).cloned();
-        program.launches = Some(Launches { kind: launcher.kind.clone(), bootstrap, ..Launches::default() });
+        let open = |name: &str| self.dlopen(name, file, closure);
+        let build = Build::new(file, &launcher.companions, closure, self.environment, &open);
+        let variant =
+            launcher.variant.as_ref().filter(|variant| build.passes(&variant.when)).map(|variant| variant.name.clone());
+        program.launches = Some(Launches { kind: launcher.kind.clone(), variant, bootstrap, ..Launches::default() });
     }
 
     fn recognize(&self, closure: &Closure) -> Option<(&'static Launcher, Option<String>)> {

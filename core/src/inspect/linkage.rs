@@ -8,6 +8,7 @@ use super::elf::Import;
 use super::loader::{Closure, File};
 use super::probe::starts_with_any;
 use super::{Bindings, Fault, Program};
+use crate::knowledge::built_in;
 
 /// No MPI fits into a smaller program.
 const MIN_EMBEDDING_SIZE: u64 = 512 << 10;
@@ -15,8 +16,7 @@ const MAX_MISSING: usize = 8;
 /// What lets a program load or start another.
 const OPENERS: [&str; 7] = ["dlopen", "dlmopen", "exec", "fexec", "posix_spawn", "system", "popen"];
 
-pub static LINKAGE: LazyLock<Linkage> =
-    LazyLock::new(|| toml::from_str(include_str!("../../knowledge/linkage.toml")).expect("linkage.toml is valid"));
+pub static LINKAGE: LazyLock<Linkage> = LazyLock::new(|| built_in!("linkage"));
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

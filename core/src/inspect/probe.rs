@@ -33,6 +33,15 @@ pub struct Test {
     text: Option<Names>,
     /// A library that it could open by name.
     finds: Option<Names>,
+    finds_library: Option<FoundLibrary>,
+}
+
+/// It could open a library by name that exports a symbol.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FoundLibrary {
+    name: String,
+    exports: Names,
 }
 
 /// A variable names a library that exports a symbol.
@@ -101,12 +110,17 @@ impl<'a> Build<'a> {
                 self.files.iter().any(|file| file.mentions_any(names) && file.imports_any(names))
             })
             && ask(&test.component, &|names| names.iter().any(|name| self.has_component(name)))
-            && test.names_library.as_ref().is_none_or(|named| {
-                let library = self.variable(&named.variable).and_then(self.open);
-                library.is_some_and(|library| library.defines_any(named.exports.as_slice()))
-            })
+            && test
+                .names_library
+                .as_ref()
+                .is_none_or(|named| self.variable(&named.variable).is_some_and(|name| self.opens(name, &named.exports)))
             && ask(&test.text, &|texts| self.files.iter().any(|file| file.holds_any(texts)))
             && ask(&test.finds, &|names| names.iter().any(|name| (self.open)(name).is_some()))
+            && test.finds_library.as_ref().is_none_or(|found| self.opens(&found.name, &found.exports))
+    }
+
+    fn opens(&self, name: &str, exports: &Names) -> bool {
+        (self.open)(name).is_some_and(|library| library.defines_any(exports.as_slice()))
     }
 
     fn variable(&self, name: &str) -> Option<&str> {

@@ -142,6 +142,8 @@ pub struct Bindings {
 pub struct Launches {
     /// A kind of launchers.toml: `orte`, `prrte`, `hydra`, `intel-hydra`.
     pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
     pub ranks: Option<u32>,
     /// How it was told to reach other nodes: `fork`, `ssh`, `slurm`.
     pub bootstrap: Option<String>,

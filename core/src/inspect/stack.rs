@@ -66,7 +66,7 @@ impl Scene<'_> {
         identity
     }
 
-    fn dlopen(&self, name: &str, library: &File, closure: &Closure) -> Option<File> {
+    pub(super) fn dlopen(&self, name: &str, library: &File, closure: &Closure) -> Option<File> {
         if self.root != Path::new("/") && name.starts_with('/') {
             return self.open(name);
         }

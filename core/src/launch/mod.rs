@@ -11,7 +11,7 @@ mod variables;
 use serde::{Deserialize, Serialize};
 
 pub use judge::{code, judge};
-pub use prepare::{Prepared, concerns_any_task, depends_on_partition, prepare};
+pub use prepare::{Prepared, concerns_any_task, depends_on_mpi, depends_on_partition, prepare};
 pub use repair::{Repair, repair};
 pub use variables::{is_relevant, recordable};
 

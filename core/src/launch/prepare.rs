@@ -42,7 +42,16 @@ pub fn prepare(
 
 /// Whether a rule can change a task that has no MPI.
 pub fn concerns_any_task(rules: &[Rule]) -> bool {
-    rules.iter().any(|rule| rule.when.family.is_none() && rule.when.version.is_none())
+    !rules.iter().all(names_an_mpi)
+}
+
+/// Whether a task's environment is known only once its program has been inspected.
+pub fn depends_on_mpi(rules: &[Rule]) -> bool {
+    rules.iter().any(names_an_mpi)
+}
+
+fn names_an_mpi(rule: &Rule) -> bool {
+    rule.when.family.is_some() || rule.when.version.is_some()
 }
 
 /// Whether the partition can decide which libraries a task gets, or how they start.

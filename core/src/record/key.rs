@@ -38,14 +38,15 @@ impl StepKey {
     }
 
     pub fn from_file_stem(stem: &str) -> Option<StepKey> {
-        let mut fields = stem.splitn(6, '~');
+        let Stem { submitted, cluster, job, aliases, restart, step } = Stem::split(stem)?;
+        let aliases = aliases.split_terminator(',').map(str::to_owned).collect();
         Some(StepKey {
-            submitted: fields.next()?.parse().ok()?,
-            cluster: fields.next()?.to_owned(),
-            job: fields.next()?.to_owned(),
-            aliases: fields.next()?.split_terminator(',').map(str::to_owned).collect(),
-            restart: fields.next()?.parse().ok()?,
-            step: fields.next()?.to_owned(),
+            submitted,
+            cluster: cluster.to_owned(),
+            job: job.to_owned(),
+            aliases,
+            restart,
+            step: step.to_owned(),
         })
     }
 
@@ -59,12 +60,33 @@ impl StepKey {
     }
 }
 
+/// The fields of a file's name, borrowed.
+struct Stem<'a> {
+    submitted: u64,
+    cluster: &'a str,
+    job: &'a str,
+    aliases: &'a str,
+    restart: u32,
+    step: &'a str,
+}
+
+impl Stem<'_> {
+    fn split(stem: &str) -> Option<Stem<'_>> {
+        let mut fields = stem.splitn(6, '~');
+        Some(Stem {
+            submitted: fields.next()?.parse().ok()?,
+            cluster: fields.next()?,
+            job: fields.next()?,
+            aliases: fields.next()?,
+            restart: fields.next()?.parse().ok()?,
+            step: fields.next()?,
+        })
+    }
+}
+
 /// What sorts the stems of files from old to new, without the cost of making their keys.
 pub(super) fn age_order(stem: &str) -> Option<impl Ord> {
-    let mut fields = stem.splitn(6, '~');
-    let [submitted, cluster, job, _aliases, restart, step] = std::array::from_fn(|_| fields.next());
-    let (job, step) = (job?, step?);
-    let (submitted, restart) = (submitted?.parse::<u64>().ok()?, restart?.parse::<u32>().ok()?);
+    let Stem { submitted, cluster, job, restart, step, .. } = Stem::split(stem)?;
     Some((submitted, job.len(), job.parse::<u64>().ok(), job, cluster, restart, step.len(), step))
 }
 

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::Deserialize;
 
+use crate::knowledge::built_in;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Knowledge {
@@ -18,8 +20,7 @@ pub struct Knowledge {
     pub idle_functions: Names,
 }
 
-pub static KNOWN: LazyLock<Knowledge> =
-    LazyLock::new(|| toml::from_str(include_str!("../../knowledge/stacks.toml")).expect("the built-in file is valid"));
+pub static KNOWN: LazyLock<Knowledge> = LazyLock::new(|| built_in!("stacks"));
 
 #[derive(Deserialize)]
 #[serde(try_from = "Vec<String>")]

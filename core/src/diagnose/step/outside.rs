@@ -143,7 +143,9 @@ pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
         return None;
     }
     let ordered = order(scene);
-    if let Some(aborted) = wordless_abort(scene).filter(|_| ordered.is_none()) {
+    if ordered.is_none()
+        && let Some(aborted) = wordless_abort(scene)
+    {
         return Some(aborted);
     }
     let confidence = if ordered.is_some() { Confidence::Certain } else { Confidence::Likely };

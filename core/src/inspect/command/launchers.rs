@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::getopt::Table;
 use crate::Environment;
 use crate::inspect::probe::{Test, VersionSource};
+use crate::knowledge::built_in;
 use crate::launch::rules::Operation;
 
 /// The kernel cuts a process's name to this length.
@@ -32,9 +33,18 @@ pub struct Launcher {
     pub(in crate::inspect) marks: Vec<Test>,
     pub(in crate::inspect) companions: Vec<String>,
     pub(in crate::inspect) version: Vec<VersionSource>,
+    pub(in crate::inspect) variant: Option<Variant>,
     pub(in crate::inspect) script: Option<Script>,
     options: String,
     options_of: Option<String>,
+}
+
+/// Builds that start some programs differently. What a family says of its name overrules what it says of the kind.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Variant {
+    pub name: String,
+    pub when: Test,
 }
 
 /// A script that stands in for a launcher.
@@ -52,9 +62,7 @@ pub fn launchers() -> &'static [Launcher] {
     struct File {
         launcher: Vec<Launcher>,
     }
-    static FILE: LazyLock<File> = LazyLock::new(|| {
-        toml::from_str(include_str!("../../../knowledge/launchers.toml")).expect("launchers.toml is valid")
-    });
+    static FILE: LazyLock<File> = LazyLock::new(|| built_in!("launchers"));
     &FILE.launcher
 }
 

@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::Task;
 use super::getopt::Table;
+use crate::knowledge::built_in;
 
-static WRAPPERS: LazyLock<BTreeMap<String, Wrapper>> =
-    LazyLock::new(|| toml::from_str(include_str!("../../../knowledge/wrappers.toml")).expect("wrappers.toml is valid"));
+static WRAPPERS: LazyLock<BTreeMap<String, Wrapper>> = LazyLock::new(|| built_in!("wrappers"));
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

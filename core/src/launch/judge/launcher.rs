@@ -22,7 +22,8 @@ pub fn check(launch: &Launch, launcher: &Program, placed: &Placement) -> Option<
     // Some pairs fail only in some layouts. Once they run, their own end tells.
     let may_work = launch.nodes == Some(1) || placed.basis == Basis::Observed;
     let leak = leak(launch, launches, placed, mpi);
-    let problem = match mpi.fit(&launches.kind) {
+    let of_variant = launches.variant.as_ref().map(|variant| mpi.fit(variant)).filter(|fit| *fit != Fit::Unknown);
+    let problem = match of_variant.unwrap_or_else(|| mpi.fit(&launches.kind)) {
         Fit::Stops => Problem::loud(code, is_sure, summary).detail("It cannot get through MPI_Init"),
         _ if ranks == Some(1) => return leak,
         // Open MPI 4 stops inside a Slurm step, and runs alone elsewhere.
