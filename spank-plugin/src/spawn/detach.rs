@@ -1,6 +1,6 @@
 //! Makes a process outside our process tree, all of which `proctrack/linuxproc` signals.
 //!
-//! Two calls of `fork` would copy Slurm's page tables twice, which costs a step more than its whole check. So the
+//! Two calls of `fork` would copy Slurm's page tables twice in every step, and tear both copies down again. So the
 //! process in the middle borrows our memory, as one of `vfork` does.
 
 use std::ffi::{c_int, c_void};
