@@ -47,18 +47,18 @@ pub fn as_lines(node: &str, snapshots: &[Snapshot]) -> serde_json::Result<String
     Ok(characters.chunks(LINE_CHARACTERS).map(|chunk| format!("{node} {}\n", String::from_iter(chunk))).collect())
 }
 
-/// The snapshots of the whole step, oldest first. Empty if no node answered.
-pub fn sample(step: &Step, store: &Store, slurm: Option<&Slurm>) -> Vec<Snapshot> {
+/// The snapshots of the whole step, oldest first. Empty if no node answered. Nobody is waited for once the step `has_ended`.
+pub fn sample(step: &Step, store: &Store, slurm: Option<&Slurm>, has_ended: &dyn Fn() -> bool) -> Vec<Snapshot> {
     let by_node = match slurm {
-        _ if step.takes_requests => through_watchers(step, store),
-        Some(slurm) => through_srun(step, slurm),
+        _ if step.takes_requests => through_watchers(step, store, has_ended),
+        Some(slurm) => through_srun(step, slurm, has_ended),
         None => Vec::new(),
     };
     let merged = |index: usize| Snapshot::merge(by_node.iter().filter_map(|snapshots| snapshots.get(index).cloned()));
     (0..if by_node.is_empty() { 0 } else { SAMPLES }).map(merged).collect()
 }
 
-fn through_srun(step: &Step, slurm: &Slurm) -> Vec<Vec<Snapshot>> {
+fn through_srun(step: &Step, slurm: &Slurm, has_ended: &dyn Fn() -> bool) -> Vec<Vec<Snapshot>> {
     let mut by_component: BTreeMap<Option<u32>, Targets> = BTreeMap::new();
     for (node, group) in step.groups().filter(|(_, group)| group.fate.real_exit().is_none()) {
         let targets = group.ranks.iter().zip(&group.lives).map(|(rank, life)| Target(rank, life.0));
@@ -93,7 +93,9 @@ fn through_srun(step: &Step, slurm: &Slurm) -> Vec<Vec<Snapshot>> {
         let arguments =
             [&place[..], group.as_deref().as_slice(), &modest, &["--chdir=/", "--job-name=mpi-check", &own, "probe"]]
                 .concat();
-        slurm.run("srun", &arguments, serde_json::to_vec(&targets).ok()?, DEADLINE).map(|(text, _)| text)
+        let started = Instant::now();
+        let gives_up = || started.elapsed() >= DEADLINE || has_ended();
+        slurm.run("srun", &arguments, serde_json::to_vec(&targets).ok()?, gives_up).map(|(text, _)| text)
     };
     let outputs: Vec<String> = by_component.into_iter().filter_map(probe).collect();
     let mut texts: BTreeMap<(usize, &str), String> = BTreeMap::new();
@@ -106,14 +108,14 @@ fn through_srun(step: &Step, slurm: &Slurm) -> Vec<Vec<Snapshot>> {
     texts.values().filter_map(|text| serde_json::from_str(text).ok()).collect()
 }
 
-fn through_watchers(step: &Step, store: &Store) -> Vec<Vec<Snapshot>> {
+fn through_watchers(step: &Step, store: &Store, has_ended: &dyn Fn() -> bool) -> Vec<Vec<Snapshot>> {
     let asked: Micros = now();
     let request = format!("{REQUEST_NOTE}{asked}");
     let expected =
         step.nodes.iter().filter(|node| node.groups.iter().any(|group| group.fate.real_exit().is_none())).count();
     let (mut replies, deadline) = (Vec::new(), Instant::now() + REPLY_DEADLINE);
     let mut is_open = store.post(&step.key, &request, &()).is_ok();
-    while is_open && replies.len() < expected && Instant::now() < deadline {
+    while is_open && replies.len() < expected && Instant::now() < deadline && !has_ended() {
         thread::sleep(INTERVAL / 2);
         let notes = store.notes(&step.key).ok().flatten();
         is_open = notes.is_some();

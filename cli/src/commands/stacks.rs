@@ -28,7 +28,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     let running =
         steps.iter().filter(|step| jobs.is_running(step)).max_by_key(|step| (!step.is_batch(), step.uses_mpi()));
     let (step, samples): (&Step, _) = match (running, steps.iter().rfind(|step| !step.stacks.is_empty())) {
-        (Some(step), _) => (step, sampling::sample(step, &jobs.store, Some(&jobs.slurm))),
+        (Some(step), _) => (step, sampling::sample(step, &jobs.store, Some(&jobs.slurm), &|| false)),
         (None, Some(step)) => (step, step.stacks.clone()),
         (None, None) => {
             bail!("job {} has ended, and no stacks were taken while it ran; try `mpi-check explain {0}`", arguments.job)

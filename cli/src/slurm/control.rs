@@ -3,9 +3,9 @@
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mpi_check_core::record::SchedulerView;
 use mpi_check_core::{Environment, hostlist};
@@ -13,6 +13,7 @@ use mpi_check_protocol::{Micros, SECOND, now};
 
 /// For a question to the controller.
 const PATIENCE: Duration = Duration::from_secs(3);
+const WAIT_SLICE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
 pub struct Slurm {
@@ -35,8 +36,14 @@ impl Slurm {
         Slurm { folder: None, environment: super::variables(environment) }
     }
 
-    /// What it printed, and whether it succeeded. `None` if it is missing or late.
-    pub fn run(&self, name: &str, arguments: &[&str], input: Vec<u8>, patience: Duration) -> Option<(String, bool)> {
+    /// What it printed, and whether it succeeded. `None` if it is missing, or still runs when the caller `gives_up`.
+    pub fn run(
+        &self,
+        name: &str,
+        arguments: &[&str],
+        input: Vec<u8>,
+        gives_up: impl Fn() -> bool,
+    ) -> Option<(String, bool)> {
         let program = self.folder.as_ref().map(|folder| folder.join(name)).filter(|path| path.exists());
         let mut command = Command::new(program.unwrap_or_else(|| name.into()));
         command.args(arguments).env_clear().envs(&self.environment);
@@ -48,13 +55,20 @@ impl Slurm {
             let mut bytes = Vec::new();
             done.send(stdout.read_to_end(&mut bytes).map(|_| bytes))
         });
-        let output = output.recv_timeout(patience).inspect_err(|_| drop(child.kill()));
+        let output = loop {
+            match output.recv_timeout(WAIT_SLICE) {
+                Err(RecvTimeoutError::Timeout) if !gives_up() => {}
+                received => break received.inspect_err(|_| drop(child.kill())),
+            }
+        };
         let succeeded = child.wait().ok()?.success();
         Some((String::from_utf8_lossy(&output.ok()?.ok()?).into_owned(), succeeded))
     }
 
     fn ask(&self, name: &str, arguments: &[&str]) -> Option<String> {
-        self.run(name, arguments, Vec::new(), PATIENCE).and_then(|(text, succeeded)| succeeded.then_some(text))
+        let asked = Instant::now();
+        self.run(name, arguments, Vec::new(), || asked.elapsed() >= PATIENCE)
+            .and_then(|(text, succeeded)| succeeded.then_some(text))
     }
 
     pub fn cancel_step(&self, job: &str, step: &str) {

@@ -60,7 +60,13 @@ enum Notice {
 pub struct Follower {
     notices: Sender<Notice>,
     concluded: Receiver<Concluded>,
-    recorded: Arc<AtomicBool>,
+    flags: Arc<Flags>,
+}
+
+/// What the thread and its owner must know of each other even while the thread is busy.
+struct Flags {
+    recorded: AtomicBool,
+    ended: AtomicBool,
 }
 
 impl Follower {
@@ -71,8 +77,8 @@ impl Follower {
         prepare: impl FnOnce() + Send + 'static,
     ) -> Follower {
         let ((notices, inbox), (report, concluded)) = (mpsc::channel(), mpsc::channel());
-        let recorded = Arc::new(AtomicBool::new(following.recorded));
-        let shared = Arc::clone(&recorded);
+        let flags = Arc::new(Flags { recorded: following.recorded.into(), ended: false.into() });
+        let shared = Arc::clone(&flags);
         thread::spawn(move || {
             prepare();
             let store = user::store(&following.config);
@@ -84,7 +90,7 @@ impl Follower {
                 following,
                 store,
                 say: Box::new(say),
-                recorded: shared,
+                flags: shared,
                 version: 0,
                 parts: Vec::new(),
                 step: None,
@@ -97,7 +103,7 @@ impl Follower {
             };
             report.send(state.follow(&inbox))
         });
-        Follower { notices, concluded, recorded }
+        Follower { notices, concluded, flags }
     }
 
     /// The last of what the launcher wrote to a pipe.
@@ -108,12 +114,15 @@ impl Follower {
 
     /// A call that tells the thread that the launch has ended.
     pub fn ender(&self, ending: Ending) -> impl FnOnce() + Send + use<> {
-        let notices = self.notices.clone();
-        move || drop(notices.send(Notice::End(ending)))
+        let (notices, flags) = (self.notices.clone(), Arc::clone(&self.flags));
+        move || {
+            flags.ended.store(true, Ordering::Relaxed);
+            drop(notices.send(Notice::End(ending)));
+        }
     }
 
     pub fn is_recorded(&self) -> bool {
-        self.recorded.load(Ordering::Relaxed)
+        self.flags.recorded.load(Ordering::Relaxed)
     }
 
     pub fn wait(&self, deadline: Instant) -> Option<Concluded> {
@@ -127,7 +136,7 @@ pub(super) struct State {
     pub following: Following,
     pub store: Store,
     pub say: Say,
-    recorded: Arc<AtomicBool>,
+    flags: Arc<Flags>,
     version: u32,
     /// The names of the parts that `step` was merged from.
     pub parts: Vec<String>,
@@ -173,10 +182,14 @@ impl State {
         self.conclude(ending)
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.flags.ended.load(Ordering::Relaxed)
+    }
+
     /// A store that cannot be written costs the user one line.
     pub fn write_header(&mut self) {
         self.version += 1;
-        self.recorded.store(true, Ordering::Relaxed);
+        self.flags.recorded.store(true, Ordering::Relaxed);
         if self.may_write()
             && let Err(error) = self.store.write_part(&self.following.header, SUPERVISOR, self.version)
             && !std::mem::replace(&mut self.has_complained, true)
@@ -273,12 +286,13 @@ impl State {
     fn conclude(mut self, mut ending: Ending) -> Concluded {
         let key = self.following.header.key.clone();
         let has_record = || {
-            self.recorded.load(Ordering::Relaxed) || self.store.part_names(&key).is_ok_and(|parts| !parts.is_empty())
+            self.flags.recorded.load(Ordering::Relaxed)
+                || self.store.part_names(&key).is_ok_and(|parts| !parts.is_empty())
         };
         if self.has_complained || !has_record() {
             return Concluded::default();
         }
-        self.recorded.store(true, Ordering::Relaxed);
+        self.flags.recorded.store(true, Ordering::Relaxed);
         if !self.may_conclude(&ending) {
             let folder = self.store.folder().display();
             (self.say)(&[format!(

@@ -78,6 +78,9 @@ impl Vigil {
 
     fn look(&mut self, state: &mut State) {
         take_stacks(state);
+        if state.has_ended() {
+            return;
+        }
         let (Some(suspect), Some(step), Some(signatures)) =
             (self.suspect.as_mut(), state.step.as_mut(), self.signatures.as_ref())
         else {
@@ -128,7 +131,10 @@ impl Vigil {
 
 fn take_stacks(state: &mut State) {
     let Some(step) = state.step.as_ref().filter(|step| !step.takes_requests || state.may_write()) else { return };
-    let stacks = sampling::sample(step, &state.store, state.following.slurm.as_ref());
+    let stacks = sampling::sample(step, &state.store, state.following.slurm.as_ref(), &|| state.has_ended());
+    if state.has_ended() {
+        return;
+    }
     state.following.header.stacks.clone_from(&stacks);
     state.write_header();
     state.refresh();
