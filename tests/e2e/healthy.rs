@@ -116,10 +116,10 @@ fn the_steps_of_launchers() {
 fn a_program_whose_file_is_gone_once_it_runs() {
     let cluster = Cluster::start();
     let source = "#include <mpi.h>\n#include <unistd.h>\n\
-        int main(int n, char **v) { MPI_Init(0, 0); MPI_Barrier(MPI_COMM_WORLD); unlink(v[0]); sleep(n - 1); return MPI_Finalize(); }";
+        int main(int n, char **v) { usleep(40000); unlink(v[0]); MPI_Init(0, 0); sleep(n - 1); return MPI_Finalize(); }";
     let program = Program::new("vanishing.c", source).mpi(MPICH4).build();
     for lingers in ["", "yes"] {
-        cluster.run(format!("cp {program} app && {} ./app {lingers}", MPICH4.srun())).succeeds().says_nothing();
+        cluster.run(format!("cp {program} app && srun -n1 ./app {lingers}")).succeeds().says_nothing();
         assert_eq!(cluster.json(format!("mpi-check explain {} --json", cluster.last_job()))["outcome"], "ok");
     }
 }
