@@ -26,8 +26,8 @@ pub fn run(intake: OwnedFd, watcher: &Sender, tasks: u32) {
         let open: Vec<_> = taps.iter().enumerate().filter_map(|(index, tap)| Some((index, tap.interest()?))).collect();
         let (indices, mut watched): (Vec<usize>, Vec<PollFd>) = open.into_iter().unzip();
         watched.push(PollFd::new(&intake, PollFlags::IN));
-        let next_report = taps.iter().filter_map(|tap| tap.due).min();
-        if socket::poll(&mut watched, next_report.map(|due| due.saturating_duration_since(Instant::now()))).is_err() {
+        let next = taps.iter().flat_map(|tap| [tap.due, tap.rests_until]).flatten().min();
+        if socket::poll(&mut watched, next.map(|due| due.saturating_duration_since(Instant::now()))).is_err() {
             // Only a lack of memory makes it fail, and giving up would break every task's output.
             std::thread::sleep(Duration::from_millis(10));
         }
@@ -40,8 +40,11 @@ pub fn run(intake: OwnedFd, watcher: &Sender, tasks: u32) {
             flush(&mut taps, watcher, &mut buffer);
         }
         let now = Instant::now();
-        for tap in taps.iter_mut().filter(|tap| tap.due.is_some_and(|due| due <= now)) {
-            tap.report(watcher, Duration::ZERO);
+        for tap in &mut taps {
+            tap.rests_until.take_if(|until| *until <= now);
+            if tap.due.is_some_and(|due| due <= now) {
+                tap.report(watcher, Duration::ZERO);
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! One stream on its way from a task to Slurm, and its last bytes.
 
+use std::mem;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,10 @@ use rustix::pipe::{SpliceFlags, tee};
 const PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
+/// A full pipe wakes its writer for each page that is read. So we rest for as long as Slurm takes to read about half of it.
+const SHORTEST_REST: Duration = Duration::from_micros(10);
+const LONGEST_REST: Duration = Duration::from_millis(2);
+
 pub struct Tap {
     pub task: u32,
     pub stream: Stream,
@@ -21,6 +26,8 @@ pub struct Tap {
     pipes: Option<(OwnedFd, OwnedFd)>,
     /// Slurm's pipe is full. Ours then fills as well, and the task waits as it would without us.
     blocked: bool,
+    rest: Duration,
+    pub rests_until: Option<Instant>,
     tail: Vec<u8>,
     pause: Duration,
     spoke_at: Option<Micros>,
@@ -35,6 +42,8 @@ impl Tap {
             stream,
             pipes: Some((from, to)),
             blocked: false,
+            rest: SHORTEST_REST,
+            rests_until: None,
             tail: Vec::new(),
             pause: PAUSE,
             spoke_at: None,
@@ -43,7 +52,7 @@ impl Tap {
     }
 
     pub fn interest(&self) -> Option<PollFd<'_>> {
-        let (from, to) = self.pipes.as_ref()?;
+        let (from, to) = self.pipes.as_ref().filter(|_| self.rests_until.is_none())?;
         Some(if self.blocked { PollFd::new(to, PollFlags::OUT) } else { PollFd::new(from, PollFlags::IN) })
     }
 
@@ -54,6 +63,7 @@ impl Tap {
         let copied = match tee(from, to, buffer.len(), SpliceFlags::NONBLOCK) {
             Err(Errno::AGAIN | Errno::INTR | Errno::NOMEM) => {
                 self.blocked = rustix::io::ioctl_fionread(from).is_ok_and(|waiting| waiting > 0);
+                self.rests_until = self.blocked.then(|| Instant::now() + self.rest);
                 return false;
             }
             // Closing our end gives the task the same broken pipe that Slurm's would have.
@@ -63,7 +73,10 @@ impl Tap {
             }
             Ok(copied) => copied,
         };
-        self.blocked = false;
+        if mem::take(&mut self.blocked) {
+            let rest = if copied > buffer.len() / 2 { self.rest * 3 / 4 } else { self.rest * 9 / 8 };
+            self.rest = rest.clamp(SHORTEST_REST, LONGEST_REST);
+        }
         let consumed = rustix::io::read(from, &mut buffer[..copied]).unwrap_or(0);
         let fresh = &buffer[consumed.saturating_sub(TAIL_BYTES)..consumed];
         self.tail.drain(..(self.tail.len() + fresh.len()).saturating_sub(TAIL_BYTES));
