@@ -2,19 +2,8 @@
 
 mod commands;
 mod doctor;
-mod jobs;
-mod preflight;
-mod process;
 mod render;
 mod report;
-mod run;
-mod sampling;
-mod slurm;
-mod supervisor;
-mod ticket;
-mod unwind;
-mod user;
-mod watcher;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

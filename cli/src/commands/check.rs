@@ -3,11 +3,13 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
-use mpi_check_core::diagnose::{Catalogue, Confidence, Observation, Outcome, Role, weigh};
-use mpi_check_core::inspect::Program;
+use mpi_check_analysis::diagnose::{Catalogue, weigh};
+use mpi_check_model::observation::{Observation, Role};
+use mpi_check_model::program::Program;
+use mpi_check_model::verdict::{Confidence, Outcome};
+use mpi_check_monitor::preflight::{Preflight, Request};
 
 use super::{Context, FOUND_PROBLEM};
-use crate::preflight::{Preflight, Request};
 use crate::render;
 
 #[derive(clap::Args)]

@@ -3,14 +3,16 @@
 use std::process::ExitCode;
 
 use anyhow::Context as _;
-use mpi_check_core::diagnose::{Outcome, explain_step};
-use mpi_check_core::history::{self, Difference};
-use mpi_check_core::logs::Signatures;
-use mpi_check_core::record::{JobSpec, Step};
+use mpi_check_analysis::diagnose::explain_step;
+use mpi_check_analysis::history;
+use mpi_check_analysis::history::Difference;
+use mpi_check_analysis::logs::Signatures;
+use mpi_check_model::record::{JobSpec, Record};
+use mpi_check_model::verdict::Outcome;
+use mpi_check_monitor::jobs::Jobs;
 use serde_json::json;
 
 use super::Context;
-use crate::jobs::Jobs;
 use crate::render;
 use crate::render::page::{FAINT, PLAIN, Page, STRONG};
 
@@ -31,11 +33,11 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
     let (jobs, signatures) = (Jobs::new(&context.config), Signatures::load(&context.config)?);
-    let outcome = |step: &Step| explain_step(step, jobs.is_running(step), &signatures).outcome;
-    let telling = |spec: &JobSpec, like: Option<&Step>| {
-        let weight = |step: &Step| {
+    let outcome = |step: &Record| explain_step(step, jobs.is_running(step), &signatures).outcome;
+    let telling = |spec: &JobSpec, like: Option<&Record>| {
+        let weight = |step: &Record| {
             let has_failed = outcome(step) == Outcome::Failed;
-            let order = if has_failed { u64::MAX - step.started } else { step.started };
+            let order = if has_failed { u64::MAX - step.header.started } else { step.header.started };
             let is_alike = like.is_some_and(|like| history::is_same_program(step, like));
             (is_alike, step.uses_mpi() && !step.is_batch(), has_failed, order)
         };
@@ -51,7 +53,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     };
     let changes = history::compare(&old, &new);
     if context.json {
-        let side = |step: &Step| json!({ "job": step.key.job_name(), "step": step.step_name(), "start": render::time::iso(step.started), "outcome": outcome(step) });
+        let side = |step: &Record| json!({ "job": step.header.key.job_name(), "step": step.step_name(), "start": render::time::iso(step.header.started), "outcome": outcome(step) });
         render::json(&json!({ "before": side(&old), "after": side(&new), "changes": changes }))?;
     } else {
         let [old, new] = [&old, &new].map(|step| {
@@ -61,7 +63,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
                 Outcome::Running => "running",
                 Outcome::Unknown => "incomplete",
             };
-            format!("job {} ({}, {ended})", step.name(), render::time::local(step.started))
+            format!("job {} ({}, {ended})", step.name(), render::time::local(step.header.started))
         });
         draw(&format!("From {old} to {new}"), &changes).print()?;
     }

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use mpi_check_core::diagnose::Outcome;
+use mpi_check_model::verdict::Outcome;
+use mpi_check_monitor::preflight::Request;
 
 use super::FOUND_PROBLEM;
 use crate::doctor::{self, Status};
-use crate::preflight::Request;
 use crate::render;
 
 /// Check this install, and whether the MPI tools of this shell belong together

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
-use mpi_check_core::diagnose::{Outcome, Verdict};
-use mpi_check_core::logs::{Reading, Signatures};
+use mpi_check_analysis::logs::{Reading, Signatures};
+use mpi_check_model::verdict::{Outcome, Verdict};
+use mpi_check_monitor::jobs::Jobs;
 
 use super::Context;
 use super::explain_job::{self, Explained};
-use crate::jobs::Jobs;
-use crate::render::{self, progress::Progress};
+use crate::render;
+use crate::render::progress::Progress;
 
 const STANDARD_INPUT: &str = "-";
 

@@ -3,22 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use mpi_check_core::diagnose::{Outcome, Verdict, explain_step};
-use mpi_check_core::history;
-use mpi_check_core::logs::Signatures;
-use mpi_check_core::record::{JobSpec, Step, StepKey};
+use mpi_check_analysis::diagnose::explain_step;
+use mpi_check_analysis::history;
+use mpi_check_analysis::logs::Signatures;
+use mpi_check_model::record::{JobSpec, Record, StepKey};
+use mpi_check_model::verdict::{Outcome, Verdict};
+use mpi_check_monitor::jobs::Jobs;
+use mpi_check_monitor::sampling;
+use mpi_check_monitor::supervisor::locate_crash;
 
 use super::explain::explain_files;
-use crate::jobs::Jobs;
-use crate::sampling;
-use crate::supervisor::locate_crash;
 
 pub struct Explained {
     /// Such as "job 4711.0".
     pub subject: String,
     pub verdict: Verdict,
     /// The recorded step that matters most.
-    pub step: Option<Step>,
+    pub step: Option<Record>,
 }
 
 /// `None` if neither the store nor Slurm knows the job.
@@ -42,7 +43,8 @@ pub fn explain(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::
 /// The latest job with a step that failed.
 pub fn latest_failure(jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Explained> {
     for job in jobs.store.jobs()? {
-        let has_failed = |step: Step| !jobs.is_running(&step) && explain_step(&step, false, signatures).cause.is_some();
+        let has_failed =
+            |step: Record| !jobs.is_running(&step) && explain_step(&step, false, signatures).cause.is_some();
         if job.iter().filter_map(|key| jobs.store.load(key).ok()).any(has_failed)
             && let Some(explained) = from_records(&job, jobs, signatures)?
         {
@@ -74,8 +76,8 @@ fn from_records(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> anyho
             !is_script,
             is_running,
             !verdict.also.is_empty(),
-            step.key.restart,
-            std::cmp::Reverse(step.started),
+            step.header.key.restart,
+            std::cmp::Reverse(step.header.started),
         );
         let matter = (has_cause || is_running, matter);
         other_failures.extend((has_cause && !is_script).then(|| step.name()));

@@ -10,14 +10,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use mpi_check_core::config::Config;
+use mpi_check_host::process::signals;
+use mpi_check_monitor::{supervisor, watcher};
 use mpi_check_protocol::channel::{Received, Receiver};
 use mpi_check_protocol::{Answer, VERSION, socket};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
-
-use crate::process::signals;
-use crate::{render, supervisor, watcher};
 
 /// Where the plugin puts srun's standard error.
 const TERMINAL: i32 = 3;
@@ -46,12 +44,13 @@ fn supervise(channel: &Receiver, config: Option<&Path>) -> anyhow::Result<ExitCo
         ensure!(libc::fcntl(TERMINAL, libc::F_SETFD, libc::FD_CLOEXEC) == 0, "only the plugin can start this command");
         File::from_raw_fd(TERMINAL)
     };
-    match Config::load(config) {
+    match mpi_check_host::config::load(config) {
         Ok(config) => supervisor::supervise(channel, &config, terminal)?,
         Err(error) => {
             socket::poll(&mut [PollFd::new(&channel.0, PollFlags::IN)], None)?;
-            terminal
-                .write_all(render::prefixed(&[format!("{error}; the job goes on without mpi-check")]).as_bytes())?;
+            terminal.write_all(
+                mpi_check_monitor::lines::prefixed(&[format!("{error}; the job goes on without mpi-check")]).as_bytes(),
+            )?;
             if let Some(Received::Question(_, asker)) = channel.receive()? {
                 asker.answer(&Answer { done: true, ..Answer::default() });
             }
@@ -65,6 +64,6 @@ fn watch(channel: &Receiver, config: Option<&Path>) -> anyhow::Result<ExitCode> 
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let files = rustix::process::getrlimit(Resource::Nofile);
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    watcher::watch(channel, &Config::load(config)?)?;
+    watcher::watch(channel, &mpi_check_host::config::load(config)?)?;
     Ok(ExitCode::SUCCESS)
 }

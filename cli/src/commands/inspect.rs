@@ -4,13 +4,15 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use mpi_check_core::inspect::{Fault, Inspector, Program, why_no_program};
-use mpi_check_core::launch::{self, Basis, Launch, Placement};
-use mpi_check_core::rankset::RankSet;
+use mpi_check_analysis::inspect::{Inspector, why_no_program};
+use mpi_check_analysis::launch;
+use mpi_check_model::launch::{Basis, Launch, Placement};
+use mpi_check_model::program::{Fault, Program};
+use mpi_check_model::rankset::RankSet;
+use mpi_check_monitor::preflight::Request;
 use serde::Serialize;
 
 use super::Context;
-use crate::preflight::Request;
 use crate::render;
 
 #[derive(clap::Args)]

@@ -5,12 +5,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use mpi_check_core::stacks::RankStack;
-
-use crate::process;
-use crate::run;
-use crate::sampling::{self, Target, Targets};
-use crate::unwind::Unwinder;
+use mpi_check_analysis::stacks::RankStack;
+use mpi_check_host::process;
+use mpi_check_host::unwind::Unwinder;
+use mpi_check_monitor::sampling::{Target, Targets};
+use mpi_check_monitor::{run, sampling};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

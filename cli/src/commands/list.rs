@@ -2,15 +2,16 @@
 
 use std::process::ExitCode;
 
-use mpi_check_core::diagnose::{Class, Outcome, explain_step};
-use mpi_check_core::inspect::file_name;
-use mpi_check_core::logs::Signatures;
-use mpi_check_core::record::{Step, StepKey};
+use mpi_check_analysis::diagnose::explain_step;
+use mpi_check_analysis::logs::Signatures;
+use mpi_check_model::record::{Record, StepKey};
+use mpi_check_model::text::file_name;
+use mpi_check_model::verdict::{Class, Outcome};
+use mpi_check_monitor::jobs::Jobs;
 use mpi_check_protocol::Micros;
 use serde::Serialize;
 
 use super::Context;
-use crate::jobs::Jobs;
 use crate::render;
 
 /// Of a job with more steps than this, the latest speak for it.
@@ -79,24 +80,24 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
 /// `keys` are one job's, the latest first.
 fn row(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
     let read = &keys[..keys.len().min(MOST_STEPS_READ)];
-    let steps: Vec<Step> =
+    let steps: Vec<Record> =
         jobs.load(read).filter_map(|step| step.inspect_err(|error| render::say(&[error.to_string()])).ok()).collect();
-    let start = steps.iter().map(|step| step.started).min()?;
+    let start = steps.iter().map(|step| step.header.started).min()?;
     let judged = steps.iter().map(|step| (step, explain_step(step, jobs.is_running(step), signatures)));
     let (step, verdict) = judged.max_by_key(|(step, verdict)| {
-        let order = if verdict.cause.is_some() { Micros::MAX - step.started } else { step.started };
+        let order = if verdict.cause.is_some() { Micros::MAX - step.header.started } else { step.header.started };
         (verdict.cause.is_some(), verdict.outcome != Outcome::Ok, !step.is_batch(), order)
     })?;
     let program = step.main_setup().map(|setup| file_name(&setup.program.name).to_owned());
     Some(Row {
-        job: step.key.job_name().to_owned(),
-        cluster: step.key.cluster.clone(),
+        job: step.header.key.job_name().to_owned(),
+        cluster: step.header.key.cluster.clone(),
         started: render::time::iso(start),
         steps: keys.len(),
         outcome: verdict.outcome,
         program,
         mpi: step.mpi().map(|mpi| mpi.title()),
-        ranks: step.launch.tasks,
+        ranks: step.header.launch.tasks,
         class: verdict.cause.as_ref().map(|cause| cause.class),
         code: verdict.cause.as_ref().map(|cause| cause.code.clone()),
         summary: verdict.cause.map(|cause| cause.summary),

@@ -21,9 +21,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use mpi_check_core::config::Config;
+use mpi_check_host::slurm;
+use mpi_check_model::config::Config;
 
-use crate::{render, slurm};
+use crate::render;
 
 /// The exit status of `check` and `doctor` on a certain problem.
 pub const FOUND_PROBLEM: u8 = 1;
@@ -83,7 +84,7 @@ impl Cli {
         if let Command::Doctor(arguments) = &self.command {
             return doctor::run(arguments, config_file().as_deref(), self.json);
         }
-        let config = Config::load(config_file().as_deref())?;
+        let config = mpi_check_host::config::load(config_file().as_deref())?;
         render::say(&config.unknown_keys.iter().map(ToString::to_string).collect::<Vec<_>>());
         let context = Context { json: self.json, config };
         match self.command {

@@ -2,14 +2,15 @@
 
 use std::process::ExitCode;
 
-use mpi_check_core::record::Pruned;
-use mpi_check_core::text::{count, size};
+use mpi_check_model::text::{count, size};
+use mpi_check_monitor::jobs::Jobs;
+use mpi_check_monitor::user;
 use mpi_check_protocol::{SECOND, now};
+use mpi_check_store::Pruned;
 use serde::Serialize;
 
 use super::Context;
-use crate::jobs::Jobs;
-use crate::{render, user};
+use crate::render;
 
 /// Remove my records that are past the site's limits on age, size and number
 #[derive(clap::Args)]

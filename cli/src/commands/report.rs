@@ -7,14 +7,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
-use mpi_check_core::logs::Signatures;
-use mpi_check_core::record::{JobSpec, Step};
-use mpi_check_core::redact::Redactor;
+use mpi_check_analysis::logs::Signatures;
+use mpi_check_analysis::redact::Redactor;
+use mpi_check_host::process;
+use mpi_check_model::record::{JobSpec, Record};
+use mpi_check_monitor::jobs::Jobs;
+use mpi_check_monitor::user;
 
 use super::{Context, explain_job};
-use crate::jobs::Jobs;
+use crate::render;
 use crate::report::{self, html, markdown};
-use crate::{process, render, user};
 
 /// Write one file about a job, to hand to support
 #[derive(clap::Args)]
@@ -81,7 +83,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     Ok(ExitCode::SUCCESS)
 }
 
-fn redactor(step: &Step) -> anyhow::Result<Redactor> {
+fn redactor(step: &Record) -> anyhow::Result<Redactor> {
     let (mut names, mut home) = (Vec::from_iter(std::env::var("USER")), String::new());
     if let Some(account) = user::account() {
         names.extend(account.gecos.to_string_lossy().split(',').next().map(String::from));

@@ -27,5 +27,5 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> {
     let file = config_file().map(std::path::absolute).transpose()?;
-    crate::run::run(arguments.line, arguments.mode, &context.config, file)
+    mpi_check_monitor::run::run(arguments.line, arguments.mode, &context.config, file)
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use mpi_check_core::record::{Exit, Group, JobSpec, Life, Node, Step};
+use mpi_check_model::record::{Exit, Group, JobSpec, Life, Node, Record};
+use mpi_check_monitor::jobs::Jobs;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Context;
-use crate::jobs::Jobs;
 use crate::render::time::iso;
 use crate::render::{self, step};
 
@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
         let views = steps.iter().map(|step| StepView { facts: facts(step, jobs.is_running(step)), ranks: ranks(step) });
         render::json(&Answer {
             job: arguments.job.job.clone(),
-            complete: steps.iter().all(Step::is_complete),
+            complete: steps.iter().all(Record::is_complete),
             steps: views.collect(),
         })?;
     } else {
@@ -73,24 +73,24 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     Ok(ExitCode::SUCCESS)
 }
 
-fn facts(step: &Step, is_running: bool) -> Value {
+fn facts(step: &Record, is_running: bool) -> Value {
     let (exit_code, signal) = split(step.ending.as_ref().and_then(|ending| ending.exit));
     let output = |(ranks, stream, text)| json!({ "ranks": format!("{ranks}"), "stream": stream, "text": text });
     let node = |node: &Node| json!({ "name": node.name, "complete": node.complete, "memory": node.memory, "leftovers": node.leftovers, "shared_memory": node.shared_memory });
     json!({
-        "job": step.key.job_name(),
+        "job": step.header.key.job_name(),
         "step": step.step_name(),
-        "cluster": step.key.cluster,
-        "restart": step.key.restart,
+        "cluster": step.header.key.cluster,
+        "restart": step.header.key.restart,
         "complete": step.is_complete(),
         "running": is_running,
-        "mode": step.mode,
-        "command": step.launch.line,
-        "pmi": step.launch.pmi,
-        "launcher": step.launch.launcher,
+        "mode": step.header.mode,
+        "command": step.header.launch.line,
+        "pmi": step.header.launch.pmi,
+        "launcher": step.header.launch.launcher,
         "mpi": step.mpi(),
         "injected": step::injected(step),
-        "start": iso(step.started),
+        "start": iso(step.header.started),
         "end": step.ending.as_ref().map(|ending| iso(ending.at)),
         "exit_code": exit_code,
         "signal": signal,
@@ -111,7 +111,7 @@ fn split(exit: Option<Exit>) -> (Option<i32>, Option<i32>) {
     }
 }
 
-fn ranks(step: &Step) -> Vec<RankView<'_>> {
+fn ranks(step: &Record) -> Vec<RankView<'_>> {
     let order = step::death_order(step);
     let mut ranks: Vec<RankView> = Vec::new();
     for (node, group) in step.groups() {
@@ -129,14 +129,14 @@ fn view<'a>(
     group: &Group,
     order: &BTreeMap<u32, usize>,
 ) -> RankView<'a> {
-    let (exit_code, signal) = split(group.fate.real_exit());
+    let (exit_code, signal) = split(group.status.real_exit());
     RankView {
         rank,
         node: &node.name,
         exit_code,
         signal,
-        wrapper: group.fate.exit.filter(|_| group.fate.exit != group.fate.real_exit()),
-        out_of_memory: group.fate.out_of_memory,
+        wrapper: group.status.exit.filter(|_| group.status.exit != group.status.real_exit()),
+        out_of_memory: group.status.out_of_memory,
         pid: life.map(|life| life.0),
         start: life.map(|life| iso(life.1)),
         end: life.and_then(Life::ended).map(iso),

@@ -3,13 +3,15 @@
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
-use mpi_check_core::record::{JobSpec, Step};
-use mpi_check_core::stacks::{Assessment, StackGroup, assess};
+use mpi_check_analysis::stacks::{Assessment, StackGroupExt, assess};
+use mpi_check_model::record::{JobSpec, Record};
+use mpi_check_model::snapshot::StackGroup;
+use mpi_check_monitor::jobs::Jobs;
+use mpi_check_monitor::sampling;
 use serde_json::json;
 
 use super::Context;
-use crate::jobs::Jobs;
-use crate::{render, sampling};
+use crate::render;
 
 /// Show where the ranks of a running job are, grouped by call path with the odd ones first
 #[derive(clap::Args)]
@@ -27,7 +29,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     let steps = jobs.steps(&arguments.job)?;
     let running =
         steps.iter().filter(|step| jobs.is_running(step)).max_by_key(|step| (!step.is_batch(), step.uses_mpi()));
-    let (step, samples): (&Step, _) = match (running, steps.iter().rfind(|step| !step.stacks.is_empty())) {
+    let (step, samples): (&Record, _) = match (running, steps.iter().rfind(|step| !step.stacks.is_empty())) {
         (Some(step), _) => (step, sampling::sample(step, &jobs.store, Some(&jobs.slurm), &|| false)),
         (None, Some(step)) => (step, step.stacks.clone()),
         (None, None) => {
@@ -44,7 +46,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     if context.json {
         let group = |group: &StackGroup| json!({ "ranks": group.ranks.to_string(), "nodes": group.nodes, "waiting": group.activity().is_waiting(), "frames": group.frames });
         render::json(&json!({
-            "job": step.key.job_name(),
+            "job": step.header.key.job_name(),
             "step": step.step_name(),
             "running": running.is_some(),
             "taken": render::time::iso(last.taken),

@@ -3,12 +3,13 @@
 use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
-use mpi_check_core::stats::{Key, Row, Tally};
+use mpi_check_analysis::stats::{Key, Row, Tally};
+use mpi_check_monitor::user;
 use mpi_check_protocol::{SECOND, now};
 
 use super::Context;
+use crate::render;
 use crate::render::stats::Answer;
-use crate::{render, user};
 
 /// Show what fails at this site: by cause, MPI, partition, week and node
 #[derive(clap::Args)]

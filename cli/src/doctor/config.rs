@@ -3,14 +3,14 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use mpi_check_core::config::{Config, ConfigError};
-use mpi_check_core::inspect::Inspector;
-use mpi_check_core::logs::Signatures;
+use mpi_check_analysis::inspect::Inspector;
+use mpi_check_analysis::logs::Signatures;
+use mpi_check_host::slurm::plugstack::PluginLine;
+use mpi_check_model::config::{Config, ConfigError};
 use mpi_check_protocol::{DEFAULT_CONFIG, Mode, trust};
 
 use super::Status::{Advice, Problem, Warning};
 use super::{Check, Topic};
-use crate::slurm::plugstack::PluginLine;
 
 const TOPIC: Topic = Topic::Config;
 
@@ -39,7 +39,7 @@ pub fn examine(named: Option<&Path>, line: Option<&PluginLine>, checks: &mut Vec
 
 fn read(named: Option<&Path>, checks: &mut Vec<Check>) -> Config {
     let problem = |error: &ConfigError, fix: &str| TOPIC.found(Problem, error.to_string(), fix);
-    let config = match Config::load(named) {
+    let config = match mpi_check_host::config::load(named) {
         Ok(config) => config,
         Err(error) => {
             checks.push(problem(&error, "Until this is corrected, jobs run unchecked."));

@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use mpi_check_core::Environment;
-use mpi_check_core::inspect::MpiStack;
+use mpi_check_host::slurm::conf;
+use mpi_check_model::Environment;
+use mpi_check_model::program::MpiStack;
 use serde::Deserialize;
-
-use crate::slurm::conf;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -11,10 +11,9 @@ mod trial;
 use std::path::Path;
 use std::time::Duration;
 
-use mpi_check_core::Environment;
+use mpi_check_host::slurm::plugstack;
+use mpi_check_model::Environment;
 use serde::Serialize;
-
-use crate::slurm::plugstack;
 
 /// For a tool that only has to say what it is. Python on a cold shared file system takes seconds.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -3,15 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mpi_check_core::Environment;
+use mpi_check_host::process::ask;
+use mpi_check_host::slurm::conf::SlurmConf;
+use mpi_check_host::slurm::plugstack;
+use mpi_check_host::slurm::plugstack::{PLUGIN, PluginLine};
+use mpi_check_model::Environment;
 use mpi_check_protocol::{SLURM_RELEASES, command_of, trust};
 
 use super::Status::{Advice, Problem, Warning};
 use super::Topic::Plugin;
 use super::{Check, PATIENCE};
-use crate::process::ask;
-use crate::slurm::conf::SlurmConf;
-use crate::slurm::plugstack::{self, PLUGIN, PluginLine};
 
 const WITHOUT_PLUGIN: &str = "`mpi-check run -- COMMAND` and `mpi-check explain FILE` work without the plugin.";
 

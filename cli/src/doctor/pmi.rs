@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use mpi_check_core::Environment;
-use mpi_check_core::inspect::{Fit, MpiStack, unversioned};
+use mpi_check_host::slurm::conf::SlurmConf;
+use mpi_check_host::slurm::pmi;
+use mpi_check_model::Environment;
+use mpi_check_model::program::{Fit, MpiStack, unversioned};
 
 use super::Check;
 use super::Status::{Advice, Problem, Warning};
 use super::Topic::Pmi;
-use crate::slurm::conf::SlurmConf;
-use crate::slurm::pmi;
 
 /// The types that load.
 pub fn examine(stacks: &[MpiStack], environment: &Environment, checks: &mut Vec<Check>) -> Vec<String> {

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mpi_check_core::Environment;
-use mpi_check_core::config::Config;
-use mpi_check_core::inspect::{Fit, Inspector, MpiStack, Program, may_be_mpi};
+use mpi_check_analysis::inspect::{Inspector, may_be_mpi};
+use mpi_check_host::process::ask;
+use mpi_check_model::Environment;
+use mpi_check_model::config::Config;
+use mpi_check_model::program::{Fit, MpiStack, Program};
 
 use super::Status::{Advice, Problem, Warning};
 use super::{Check, PATIENCE, Topic, julia};
-use crate::process::ask;
 
 const TOPIC: Topic = Topic::Shell;
 const LIBRARY_NAMES: [&str; 5] = ["libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi.so.0", "libmpi.so"];

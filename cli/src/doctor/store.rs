@@ -3,13 +3,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use mpi_check_core::config::Config;
+use mpi_check_model::config::Config;
+use mpi_check_monitor::user;
 use rustix::fs::{Access, FsWord, Mode, access, statfs, statvfs};
 
 use super::Check;
 use super::Status::{Problem, Warning};
 use super::Topic::Store;
-use crate::user;
 
 const TMPFS: FsWord = libc::TMPFS_MAGIC as FsWord;
 

@@ -5,16 +5,16 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use mpi_check_core::config::Config;
-use mpi_check_core::hostlist;
-use mpi_check_core::inspect::MpiStack;
+use mpi_check_host::process::ask;
+use mpi_check_model::config::Config;
+use mpi_check_model::hostlist;
+use mpi_check_model::program::MpiStack;
+use mpi_check_monitor::user;
 
 use super::Status::{Problem, Warning};
 use super::Topic::Run;
 use super::shell::Shell;
 use super::{Check, PATIENCE, plugin, pmi};
-use crate::process::ask;
-use crate::user;
 
 const SRUN_OPTIONS: [&str; 6] =
     ["--nodes=2", "--ntasks=2", "--time=1", "--immediate=60", "--kill-on-bad-exit", "--job-name=mpi-check-doctor"];

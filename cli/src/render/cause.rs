@@ -2,7 +2,7 @@
 
 use std::io;
 
-use mpi_check_core::diagnose::Cause;
+use mpi_check_analysis::diagnose::Cause;
 
 use super::page::{PLAIN, Page, STRONG};
 

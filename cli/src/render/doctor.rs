@@ -2,7 +2,7 @@
 
 use std::io;
 
-use mpi_check_core::text::count;
+use mpi_check_model::text::count;
 
 use super::page::{BAD, DOUBTFUL, GOOD, PLAIN, Page, STRONG};
 use crate::doctor::{Check, Status};

@@ -3,7 +3,6 @@
 pub mod cause;
 pub mod doctor;
 pub mod page;
-pub mod problem;
 pub mod program;
 pub mod progress;
 pub mod stacks;
@@ -15,9 +14,11 @@ pub mod verdict;
 
 use std::io::{self, Write};
 
-use mpi_check_core::text::printable;
-use page::{PLAIN, Page};
+use mpi_check_model::text::printable;
+pub use mpi_check_monitor::lines::{problem, say};
 use serde::Serialize;
+
+use page::{PLAIN, Page};
 
 /// The version of the JSON that the commands print.
 const SCHEMA: u32 = 1;
@@ -50,18 +51,6 @@ pub fn prose(lines: &[String]) -> io::Result<()> {
         draw(&mut page, "", PLAIN, line);
     }
     page.print()
-}
-
-/// Our lines as they appear among a job's own. An empty one only ends a line that the job left unfinished.
-pub fn prefixed(lines: &[String]) -> String {
-    let prefix = |line: &String| if line.is_empty() { "" } else { "mpi-check: " };
-    lines.iter().map(|line| format!("{}{}\n", prefix(line), printable(line))).collect()
-}
-
-/// Says something on standard error, in one write so that the ranks' output cannot tear it.
-pub fn say(lines: &[String]) {
-    // There is nowhere left to report a failure to print.
-    let _ = io::stderr().write_all(prefixed(lines).as_bytes());
 }
 
 /// Whether the reader went away, as `head` does. That is no error.

@@ -1,7 +1,8 @@
 //! Draws what is known of a program.
 
-use mpi_check_core::inspect::{Abi, Fit, Kind, MpiStack, Program};
-use mpi_check_core::text::shell_line;
+use mpi_check_analysis::inspect::Abi;
+use mpi_check_model::program::{Fit, Kind, MpiStack, Program};
+use mpi_check_model::text::shell_line;
 
 /// "./solver uses MPICH 4.0.2".
 pub fn headline(program: &Program) -> String {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::time::{Duration, Instant};
 
-use mpi_check_core::text::size;
+use mpi_check_model::text::size;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const WIDTH: u64 = 30;

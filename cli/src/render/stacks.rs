@@ -1,8 +1,9 @@
 //! A snapshot of the ranks' stacks, as text.
 
-use mpi_check_core::hostlist;
-use mpi_check_core::stacks::{Activity, Snapshot, StackGroup, own_frames};
-use mpi_check_core::text::{count, printable};
+use mpi_check_analysis::stacks::{Activity, FrameExt, StackGroupExt, own_frames};
+use mpi_check_model::hostlist;
+use mpi_check_model::snapshot::{Snapshot, StackGroup};
+use mpi_check_model::text::{count, printable};
 
 const GROUPS_SHOWN: usize = 12;
 const FRAMES_SHOWN: usize = 10;
@@ -50,7 +51,9 @@ fn group(group: &StackGroup) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use mpi_check_core::stacks::{Frame, RankStack, Thread};
+    use mpi_check_analysis::stacks::SnapshotExt;
+    use mpi_check_analysis::stacks::{RankStack, Thread};
+    use mpi_check_model::frame::Frame;
 
     use super::*;
 

@@ -1,7 +1,7 @@
 //! Draws a site's statistics, as tables or for Prometheus.
 
-use mpi_check_core::stats::{Key, NodeRow, Row, Tally};
-use mpi_check_core::text::count;
+use mpi_check_analysis::stats::{Key, NodeRow, Row, Tally};
+use mpi_check_model::text::count;
 use serde::Serialize;
 
 use super::table;

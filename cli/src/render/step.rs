@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use mpi_check_core::diagnose::{describe_exit, silent_nodes};
-use mpi_check_core::hostlist;
-use mpi_check_core::launch::rules::Change;
-use mpi_check_core::rankset::RankSet;
-use mpi_check_core::record::{Fate, Group, Node, Step};
-use mpi_check_core::text::{self, shell_line};
+use mpi_check_analysis::diagnose::{describe_exit, silent_nodes};
+use mpi_check_model::rankset::RankSet;
+use mpi_check_model::record::{Group, Node, RankStatus, Record};
+use mpi_check_model::rules::Change;
+use mpi_check_model::text::shell_line;
+use mpi_check_model::{hostlist, text};
 use mpi_check_protocol::Micros;
 
 use super::{table, time};
@@ -18,8 +18,9 @@ const MOST_ROWS: u64 = 64;
 const OUTPUTS_SHOWN: usize = 8;
 const LINES_SHOWN: usize = 20;
 
-pub fn lines(step: &Step, is_running: bool) -> Vec<String> {
-    let restart = if step.key.restart > 0 { format!(", restart {}", step.key.restart) } else { String::new() };
+pub fn lines(step: &Record, is_running: bool) -> Vec<String> {
+    let restart =
+        if step.header.key.restart > 0 { format!(", restart {}", step.header.key.restart) } else { String::new() };
     let mut lines = vec![format!("job {}{restart}: {}", step.name(), command(step))];
     lines.extend(facts(step, is_running).iter().map(|(label, text)| format!("  {label:<9}{text}")));
     let is_small = step.groups().map(|(_, group)| group.ranks.len()).sum::<u64>() <= MOST_ROWS;
@@ -35,15 +36,20 @@ pub fn lines(step: &Step, is_running: bool) -> Vec<String> {
 }
 
 /// How the step was started and what became of its launcher, as labels and texts.
-pub fn facts(step: &Step, is_running: bool) -> Vec<(&'static str, String)> {
+pub fn facts(step: &Record, is_running: bool) -> Vec<(&'static str, String)> {
     let mut facts = Vec::new();
     let mut fact = |label, text: String| facts.push((label, text));
     let length = step.ending.as_ref().map(|ending| format!(", for {}", since(step, ending.at)));
     fact(
         "Started",
-        format!("{}{}, in mode {}", time::local(step.started), length.unwrap_or_default(), step.mode.name()),
+        format!(
+            "{}{}, in mode {}",
+            time::local(step.header.started),
+            length.unwrap_or_default(),
+            step.header.mode.name()
+        ),
     );
-    step.launch.pmi.iter().for_each(|pmi| fact("PMI", pmi.clone()));
+    step.header.launch.pmi.iter().for_each(|pmi| fact("PMI", pmi.clone()));
     for placed in step.placements() {
         let Some(mpi) = &placed.program.mpi else { continue };
         let place =
@@ -81,13 +87,13 @@ pub fn facts(step: &Step, is_running: bool) -> Vec<(&'static str, String)> {
     facts
 }
 
-pub fn command(step: &Step) -> String {
+pub fn command(step: &Record) -> String {
     let program = || step.main_setup().map(|setup| setup.program.name.clone()).unwrap_or_default();
-    if step.launch.line.is_empty() { program() } else { shell_line(&step.launch.line) }
+    if step.header.launch.line.is_empty() { program() } else { shell_line(&step.header.launch.line) }
 }
 
 /// Each change once, however many setups have it.
-pub fn injected(step: &Step) -> Vec<&Change> {
+pub fn injected(step: &Record) -> Vec<&Change> {
     let mut changes: Vec<&Change> = Vec::new();
     for change in step.setups.iter().flat_map(|setup| &setup.injected) {
         changes.extend(Some(change).filter(|change| !changes.contains(change)));
@@ -101,27 +107,27 @@ fn describe_change(change: &Change) -> String {
     format!("{}{value} ({}, by {by})", change.variable, format!("{:?}", change.operation).to_lowercase())
 }
 
-fn since(step: &Step, time: Micros) -> String {
-    text::duration(Duration::from_micros(time.saturating_sub(step.started)))
+fn since(step: &Record, time: Micros) -> String {
+    text::duration(Duration::from_micros(time.saturating_sub(step.header.started)))
 }
 
-pub fn describe_fate(fate: Fate) -> String {
-    let memory = if fate.out_of_memory { ", out of memory" } else { "" };
-    let wrapper = fate
+pub fn describe_fate(status: RankStatus) -> String {
+    let memory = if status.out_of_memory { ", out of memory" } else { "" };
+    let wrapper = status
         .exit
-        .filter(|_| fate.exit != fate.real_exit())
+        .filter(|_| status.exit != status.real_exit())
         .map(|exit| format!(" (its wrapper: {})", describe_exit(Some(exit))));
-    format!("{}{memory}{}", describe_exit(fate.real_exit()), wrapper.unwrap_or_default())
+    format!("{}{memory}{}", describe_exit(status.real_exit()), wrapper.unwrap_or_default())
 }
 
 /// Each ended rank's place in the order of deaths, from 1.
-pub fn death_order(step: &Step) -> BTreeMap<u32, usize> {
+pub fn death_order(step: &Record) -> BTreeMap<u32, usize> {
     let mut deaths: Vec<(Micros, u32)> = step.groups().flat_map(|(_, group)| group.deaths()).collect();
     deaths.sort_unstable();
     deaths.into_iter().zip(1..).map(|((_, rank), place)| (rank, place)).collect()
 }
 
-fn each_rank(step: &Step) -> Vec<String> {
+fn each_rank(step: &Record) -> Vec<String> {
     let order = death_order(step);
     let mut ranks: Vec<(u32, &Node, &Group)> =
         step.groups().flat_map(|(node, group)| group.ranks.iter().map(move |rank| (rank, node, group))).collect();
@@ -130,17 +136,17 @@ fn each_rank(step: &Step) -> Vec<String> {
         let life = group.life_of(rank);
         let ended = life
             .and_then(|life| life.ended())
-            .map(|at| format!("{:.3} s", at.saturating_sub(step.started) as f64 / 1e6));
+            .map(|at| format!("{:.3} s", at.saturating_sub(step.header.started) as f64 / 1e6));
         let [pid, ended, place] = [life.map(|life| life.0.to_string()), ended, order.get(&rank).map(usize::to_string)]
             .map(|cell| cell.unwrap_or("-".into()));
-        vec![rank.to_string(), node.name.clone(), pid, ended, place, describe_fate(group.fate)]
+        vec![rank.to_string(), node.name.clone(), pid, ended, place, describe_fate(group.status)]
     };
     table::lines(&["RANK", "NODE", "PID", "ENDED AFTER", "ORDER", "HOW"], ranks.into_iter().map(row))
 }
 
-fn by_fate(step: &Step) -> Vec<String> {
+fn by_fate(step: &Record) -> Vec<String> {
     let mut fates: BTreeMap<String, Vec<(&Node, &Group)>> = BTreeMap::new();
-    step.groups().for_each(|(node, group)| fates.entry(describe_fate(group.fate)).or_default().push((node, group)));
+    step.groups().for_each(|(node, group)| fates.entry(describe_fate(group.status)).or_default().push((node, group)));
     let row = |(how, groups): (String, Vec<(&Node, &Group)>)| {
         let first = groups.iter().flat_map(|(_, group)| group.deaths()).min();
         let mut nodes: Vec<&str> = groups.iter().map(|(node, _)| node.name.as_str()).collect();
@@ -155,7 +161,7 @@ fn by_fate(step: &Step) -> Vec<String> {
 }
 
 /// Ranks with the same last output, those that ended first at the top.
-pub fn grouped_outputs(step: &Step) -> Vec<(RankSet, &str, &str)> {
+pub fn grouped_outputs(step: &Record) -> Vec<(RankSet, &str, &str)> {
     let mut texts: BTreeMap<(&str, &str), Vec<&Group>> = BTreeMap::new();
     for (_, group) in step.groups() {
         for (stream, text) in
@@ -174,7 +180,7 @@ pub fn grouped_outputs(step: &Step) -> Vec<(RankSet, &str, &str)> {
         .collect()
 }
 
-fn outputs(step: &Step) -> Vec<String> {
+fn outputs(step: &Record) -> Vec<String> {
     let all = grouped_outputs(step);
     let of_ranks = all
         .iter()

@@ -1,6 +1,6 @@
 //! Aligned columns.
 
-use mpi_check_core::text::printable;
+use mpi_check_model::text::printable;
 
 use super::page;
 

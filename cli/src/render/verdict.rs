@@ -1,10 +1,11 @@
-//! Draws a verdict: briefly at the end of a job's output, or in full for `explain`.
+//! Draws a verdict in full, for `explain`.
 
 use std::io;
 
 use anstyle::Style;
-use mpi_check_core::diagnose::{Confidence, Finding, Outcome, Verdict};
-use mpi_check_core::text::{count, shell_line};
+use mpi_check_model::text::shell_line;
+use mpi_check_model::verdict::{Confidence, Finding, Outcome, Verdict};
+pub use mpi_check_monitor::lines::verdict::{LISTED, folded, headline, site_advice};
 
 use super::page::{BAD, FAINT, GOOD, PLAIN, Page, STRONG};
 
@@ -12,23 +13,6 @@ pub const INCOMPLETE: &str = "some of the evidence is missing, so this may not b
 
 /// The room for the cause's quotations, in lines.
 const QUOTED_LINES: usize = 10;
-/// The most findings that each list shows.
-const LISTED: usize = 3;
-
-/// The few lines that end a failed step's output, for [`say`](super::say). Empty where there is nothing to say.
-pub fn brief(subject: &str, verdict: &Verdict) -> Vec<String> {
-    let Some(cause) = &verdict.cause else {
-        return verdict.also.iter().take(LISTED).map(|warning| format!("warning: {}", warning.summary)).collect();
-    };
-    let mut rest: Vec<String> = cause.details.iter().take(2).cloned().collect();
-    rest.extend(verdict.also.first().map(|other| format!("also: {}", other.summary)));
-    rest.extend(verdict.fallout.first().map(|fallout| format!("fallout: {}", folded(fallout))));
-    rest.extend(verdict.history.iter().cloned());
-    rest.extend(Some(cause.fix.text.clone()).filter(|text| !text.is_empty()));
-    rest.extend(cause.fix.command.as_deref().map(|command| format!("  {}", shell_line(command))));
-    rest.extend(site_advice(cause));
-    [headline(subject, verdict)].into_iter().chain(rest.iter().map(|line| format!("  {line}"))).collect()
-}
 
 /// Prints the whole verdict on standard output, in colour where that is a terminal.
 pub fn print(subject: &str, verdict: &Verdict) -> io::Result<()> {
@@ -63,16 +47,6 @@ pub fn print(subject: &str, verdict: &Verdict) -> io::Result<()> {
     page.print()
 }
 
-pub fn headline(subject: &str, verdict: &Verdict) -> String {
-    match (&verdict.cause, verdict.outcome) {
-        (Some(cause), Outcome::Running) => format!("{subject} is in trouble: {}", cause.summary),
-        (Some(cause), _) => format!("{subject} failed: {}", cause.summary),
-        (None, Outcome::Ok) => format!("{subject} ended well"),
-        (None, Outcome::Running) => format!("{subject} is running, and nothing shows a failure"),
-        (None, _) => format!("{subject} shows no failure"),
-    }
-}
-
 pub fn whose(cause: &Finding) -> Option<String> {
     let hedge = match cause.confidence {
         Confidence::Certain => "is",
@@ -80,18 +54,6 @@ pub fn whose(cause: &Finding) -> Option<String> {
         Confidence::Possible => "may be",
     };
     Some(format!("the problem {hedge} in {}", cause.owner.place()?))
-}
-
-pub fn folded(finding: &Finding) -> String {
-    match finding.lines {
-        0 | 1 => finding.summary.clone(),
-        lines => format!("{} ({})", finding.summary, count(lines, "line")),
-    }
-}
-
-pub fn site_advice(finding: &Finding) -> Option<String> {
-    let parts: Vec<&str> = [&finding.advice, &finding.link].into_iter().flatten().map(|part| part.trim()).collect();
-    (!parts.is_empty()).then(|| parts.join(" ").replace('\n', " "))
 }
 
 impl Page {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use mpi_check_core::diagnose::{Finding, Verdict};
-use mpi_check_core::record::Step;
-use mpi_check_core::text::{count, shell_line};
+use mpi_check_model::record::Record;
+use mpi_check_model::text::{count, shell_line};
+use mpi_check_model::verdict::{Finding, Verdict};
 
 use super::{Block, Report, Section, fates};
 use crate::render::{self, verdict};
@@ -14,10 +14,10 @@ const QUOTED: usize = 24;
 const UNFOLDED: usize = 3;
 
 /// Without a step, the verdict is one on the job's output.
-pub fn compose(subject: &str, verdict: &Verdict, step: Option<&Step>, is_running: bool) -> Report {
+pub fn compose(subject: &str, verdict: &Verdict, step: Option<&Record>, is_running: bool) -> Report {
     let mut sections = vec![("Verdict", findings(verdict))];
     if let Some(step) = step {
-        let fates = fates::Fates::of(step, verdict, is_running);
+        let fates = fates::RankStatuss::of(step, verdict, is_running);
         sections.extend([
             ("Ranks and nodes", fates.map()),
             ("Timeline", fates.timeline()),
@@ -58,7 +58,7 @@ fn findings(verdict: &Verdict) -> Vec<Block> {
     (!facts.is_empty()).then_some(Block::Facts(facts)).into_iter().chain(quotes).collect()
 }
 
-fn stacks(step: &Step) -> Vec<Block> {
+fn stacks(step: &Record) -> Vec<Block> {
     let crashes = step.crashes.iter().filter(|crash| !crash.frames.is_empty()).take(QUOTED).enumerate();
     let crashes = crashes.map(|(index, crash)| {
         let frames: Vec<String> = crash.frames.iter().map(ToString::to_string).collect();
@@ -78,7 +78,7 @@ fn stacks(step: &Step) -> Vec<Block> {
     crashes.chain(sample).collect()
 }
 
-fn outputs(step: &Step) -> Vec<Block> {
+fn outputs(step: &Record) -> Vec<Block> {
     let all = render::step::grouped_outputs(step);
     let quoted = all.iter().take(QUOTED).enumerate();
     let mut blocks: Vec<Block> = quoted
@@ -96,12 +96,12 @@ fn outputs(step: &Step) -> Vec<Block> {
     blocks
 }
 
-fn software(step: &Step, is_running: bool) -> Vec<Block> {
+fn software(step: &Record, is_running: bool) -> Vec<Block> {
     let mut facts = vec![("Command", render::step::command(step))];
     let Some(setup) = step.main_setup() else { return vec![Block::Facts(facts)] };
     facts.extend(setup.program.path.clone().map(|path| ("Program", path)));
     facts.push(("Directory", setup.directory.clone()));
-    facts.extend(step.job.partition.clone().map(|partition| ("Partition", partition)));
+    facts.extend(step.header.job.partition.clone().map(|partition| ("Partition", partition)));
     facts.extend(render::step::facts(step, is_running).into_iter().take(QUOTED * 2));
     let pairs = |pairs: BTreeMap<&String, String>| {
         pairs.iter().map(|(name, value)| format!("{name}={value}\n")).collect::<String>()

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use mpi_check_core::diagnose::{Verdict, silent_nodes};
-use mpi_check_core::hostlist;
-use mpi_check_core::rankset::RankSet;
-use mpi_check_core::record::{Exit, Fate, Step};
-use mpi_check_core::text::count;
+use mpi_check_analysis::diagnose::silent_nodes;
+use mpi_check_model::hostlist;
+use mpi_check_model::rankset::RankSet;
+use mpi_check_model::record::{Exit, RankStatus, Record};
+use mpi_check_model::text::count;
+use mpi_check_model::verdict::Verdict;
 use mpi_check_protocol::Micros;
 
 use super::{Block, Lane, Tone};
@@ -25,27 +26,27 @@ struct Rank<'a> {
     number: u32,
     node: &'a str,
     tone: Tone,
-    fate: Fate,
+    status: RankStatus,
     ended: Option<Micros>,
 }
 
-pub struct Fates<'a> {
-    step: &'a Step,
+pub struct RankStatuss<'a> {
+    step: &'a Record,
     /// Node by node.
     ranks: Vec<Rank<'a>>,
 }
 
-impl<'a> Fates<'a> {
-    pub fn of(step: &'a Step, verdict: &Verdict, is_running: bool) -> Fates<'a> {
+impl<'a> RankStatuss<'a> {
+    pub fn of(step: &'a Record, verdict: &Verdict, is_running: bool) -> RankStatuss<'a> {
         let mut ranks = Vec::new();
         for node in &step.nodes {
             let start = ranks.len();
             for group in &node.groups {
-                let tone = match group.fate.real_exit() {
+                let tone = match group.status.real_exit() {
                     None if is_running => Tone::Running,
                     None | Some(Exit::Unknown) => Tone::Unknown,
                     Some(Exit::Code(0)) => Tone::Ok,
-                    Some(Exit::Signal(libc::SIGKILL | libc::SIGTERM)) if !group.fate.out_of_memory => Tone::Killed,
+                    Some(Exit::Signal(libc::SIGKILL | libc::SIGTERM)) if !group.status.out_of_memory => Tone::Killed,
                     Some(_) => Tone::Failed,
                 };
                 ranks.extend(group.ranks.iter().enumerate().map(|(index, number)| {
@@ -55,27 +56,27 @@ impl<'a> Fates<'a> {
                         number,
                         node: &node.name,
                         tone: if is_cause { Tone::Cause } else { tone },
-                        fate: group.fate,
+                        status: group.status,
                         ended,
                     }
                 }));
             }
             ranks[start..].sort_by_key(|rank| rank.number);
         }
-        Fates { step, ranks }
+        RankStatuss { step, ranks }
     }
 
-    /// The ranks of each fate, the most telling first.
+    /// The ranks of each status, the most telling first.
     fn kinds(&self) -> Vec<(Tone, String, Vec<&Rank<'a>>)> {
         let mut kinds: BTreeMap<(Tone, String), Vec<&Rank>> = BTreeMap::new();
-        for run in self.ranks.chunk_by(|a, b| (a.tone, a.fate) == (b.tone, b.fate)) {
+        for run in self.ranks.chunk_by(|a, b| (a.tone, a.status) == (b.tone, b.status)) {
             kinds.entry((run[0].tone, how(&run[0]))).or_default().extend(run);
         }
         kinds.into_iter().map(|((tone, how), ranks)| (tone, how, ranks)).collect()
     }
 
     fn after(&self, time: Micros) -> String {
-        format!("{:.3} s", time.saturating_sub(self.step.started) as f64 / 1e6)
+        format!("{:.3} s", time.saturating_sub(self.step.header.started) as f64 / 1e6)
     }
 
     pub fn map(&self) -> Vec<Block> {
@@ -187,8 +188,8 @@ fn numbers<'r>(ranks: impl IntoIterator<Item = &'r Rank<'r>>) -> RankSet {
 
 fn how(rank: &Rank) -> String {
     match rank.tone {
-        Tone::Cause => format!("the cause: {}", describe_fate(rank.fate)),
+        Tone::Cause => format!("the cause: {}", describe_fate(rank.status)),
         Tone::Running => "still running".into(),
-        _ => describe_fate(rank.fate),
+        _ => describe_fate(rank.status),
     }
 }

@@ -1,7 +1,7 @@
 //! A report as one page that needs no script and no network.
 
-use mpi_check_core::diagnose::Outcome;
-use mpi_check_core::text::printable;
+use mpi_check_model::text::printable;
+use mpi_check_model::verdict::Outcome;
 
 use super::{Block, Lane, Report, Tone};
 

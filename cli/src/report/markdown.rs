@@ -1,6 +1,6 @@
 //! A report as Markdown, for a ticket. The tables tell what the pictures of the HTML show.
 
-use mpi_check_core::text::printable;
+use mpi_check_model::text::printable;
 
 use super::{Block, Report};
 

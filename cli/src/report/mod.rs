@@ -5,8 +5,9 @@ mod fates;
 pub mod html;
 pub mod markdown;
 
+use mpi_check_model::verdict::Outcome;
+
 pub use content::compose;
-use mpi_check_core::diagnose::Outcome;
 
 pub struct Report {
     pub title: String,
@@ -24,7 +25,7 @@ pub enum Block {
     Text(String),
     /// A label, and what it says.
     Facts(Vec<(&'static str, String)>),
-    /// Each row stands for a fate, and shows its colour.
+    /// Each row stands for a status, and shows its colour.
     Table {
         headings: &'static [&'static str],
         rows: Vec<(Tone, Vec<String>)>,
@@ -47,14 +48,14 @@ pub enum Block {
     },
 }
 
-/// How many ranks of one fate ended in each slice of time.
+/// How many ranks of one status ended in each slice of time.
 pub struct Lane {
     pub tone: Tone,
     pub label: String,
     pub slices: Vec<u32>,
 }
 
-/// The kinds of fate, the most telling first.
+/// The kinds of status, the most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
     Cause,

@@ -1,0 +1,121 @@
+//! The verdict on a recorded step.
+
+mod culprit;
+mod outside;
+mod party;
+mod remarks;
+mod signal;
+mod spent_pmi;
+mod waiting;
+mod wording;
+
+use mpi_check_model::observation::{Observation, Role};
+use mpi_check_model::record::{Exit, Record, Stop};
+use mpi_check_model::verdict::{Class, Confidence, Outcome, Verdict};
+
+use super::{Catalogue, weigh, weight};
+use crate::launch::{self, code};
+use crate::logs::Signatures;
+pub use outside::silent_nodes;
+use party::Scene;
+pub use remarks::remarks;
+pub use signal::{describe_exit, signal_name};
+pub use waiting::{Suspicion, is_alarming, is_hopeless, is_stuck, suspicion};
+
+/// Problems of a launch that leave the exit status 0. Any other is disproved by a step that ended well.
+const SILENT_PROBLEMS: [&str; 4] =
+    [code::RANKS_ALONE, code::FOREIGN_LAUNCHER, code::MIXED_INSTALLS, code::LAUNCHER_UNDER_SRUN];
+
+/// `is_running` is what the caller knows: a record cannot tell a running step from one whose writers were killed.
+pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) -> Verdict {
+    let catalogue = signatures.catalogue();
+    let scene = Scene::new(step, signatures);
+    let outcome = outcome(step, is_running);
+    let mut problems = launch::judge(&step.header.launch, &step.placements());
+    problems.extend(spent_pmi::suspect(step).filter(|_| outcome == Outcome::Failed));
+    if outcome == Outcome::Ok {
+        problems.retain(|seen| seen.role != Role::Cause || SILENT_PROBLEMS.contains(&seen.code.as_str()));
+    }
+    let culprit = culprit::find(&scene);
+    let found = culprit.as_ref().map(|culprit| wording::cause(&scene, culprit));
+    // An error that left the ranks waiting explains more than the wait, or than whoever then ended it.
+    let has_stalled = waiting::has_stalled_on_error(&scene);
+    let unexplained = || outside::cause(&scene, is_running).or_else(|| waiting::cause(step).filter(|_| is_running));
+    let found = found.or_else(|| (!has_stalled).then(unexplained).flatten());
+    rank_launch_problems(&mut problems, found.as_ref(), catalogue, outcome);
+
+    let mut observations = problems;
+    observations.extend(culprit.iter().flat_map(|culprit| wording::fallout(&scene, culprit)));
+    observations.extend(remarks(step));
+    observations.extend(printed(scene, found.as_ref(), outcome, has_stalled));
+    observations.extend(found);
+    let mut verdict = weigh(catalogue, observations, outcome);
+    verdict.complete = step.is_complete();
+    verdict
+}
+
+fn outcome(step: &Record, is_running: bool) -> Outcome {
+    let launcher_failed = step.ending.as_ref().and_then(|ending| ending.exit).is_some_and(Exit::is_failure);
+    if is_running {
+        Outcome::Running
+    } else if launcher_failed || step.stopped().is_some() || step.groups().any(|(_, group)| group.status.is_failure()) {
+        Outcome::Failed
+    } else if step.nodes_have_finished()
+        || step.ending.as_ref().is_some_and(|ending| ending.exit == Some(Exit::Code(0)))
+    {
+        Outcome::Ok
+    } else {
+        Outcome::Unknown
+    }
+}
+
+/// A launch that cannot work explains whatever its ranks then did. One that only may not work explains a failure that
+/// has no better reason: a crash or an error inside MPI, but not the program's own complaint or a limit.
+fn rank_launch_problems(
+    problems: &mut [Observation],
+    found: Option<&Observation>,
+    catalogue: &Catalogue,
+    outcome: Outcome,
+) {
+    let class = |seen: &Observation| catalogue.get(&seen.code).map_or(Class::Unknown, |cause| cause.class);
+    let is_wordless = |seen: &Observation| ["nonzero-exit", "mpi-abort"].contains(&seen.code.as_str());
+    let lacks_reason = found.is_none_or(|found| {
+        is_wordless(found)
+            || matches!(class(found), Class::RankCrash | Class::MpiUsage | Class::Fabric | Class::Hang | Class::Unknown)
+    });
+    for problem in problems {
+        let is_same_kind = found.is_some_and(|found| class(found) == class(problem));
+        let is_misfit = matches!(class(problem), Class::AbiMismatch | Class::PmiMismatch | Class::LauncherMismatch)
+            && ![code::ONE_NODE, code::LOGIN_HOST].contains(&problem.code.as_str());
+        let has_failed = outcome == Outcome::Failed || found.is_some();
+        let is_suspect = problem.role == Role::Warning && problem.confidence > Confidence::Possible;
+        if is_suspect && has_failed && (is_same_kind || (is_misfit && lacks_reason)) {
+            problem.role = Role::Cause;
+        }
+        if problem.role == Role::Cause && problem.confidence > Confidence::Possible {
+            problem.weight = Observation::MEASURED + 1;
+        }
+    }
+}
+
+/// What the ranks and the launcher printed. Where the exits name a cause, or show none, the text only adds to that.
+fn printed(scene: Scene, found: Option<&Observation>, outcome: Outcome, has_stalled: bool) -> Vec<Observation> {
+    let step = scene.step;
+    // A wrapper may hide a failure that was over too soon for us to see its process.
+    let may_be_hidden = step.groups().all(|(_, group)| group.status.inner_exit.is_none())
+        && step.setups.iter().all(|setup| setup.program.mpi.is_none());
+    let was_refused = step.stopped() == Some(Stop::Refused);
+    let mut observations = scene.into_observations();
+    observations.retain(|seen| match (seen.role, found) {
+        _ if was_refused => false,
+        (Role::Harmless, _) => seen.code != "finished",
+        (Role::Cause, Some(found)) => seen.code != found.code && seen.weight >= weight::MESSAGE,
+        (Role::Fallout, Some(_)) => seen.code != wording::KILLED_AFTERWARDS,
+        (Role::Cause, None) if outcome == Outcome::Ok => may_be_hidden && seen.weight >= weight::SIGNAL,
+        (Role::Cause, None) if outcome == Outcome::Running => has_stalled && waiting::is_alarming(seen),
+        _ => matches!(outcome, Outcome::Failed | Outcome::Unknown),
+    });
+    // They come after the cause, whatever their place in their own texts.
+    observations.iter_mut().for_each(|seen| seen.order += 1);
+    observations
+}

@@ -1,0 +1,63 @@
+//! Warnings and notes that hold whatever the outcome.
+
+use mpi_check_model::observation::{Observation, Role};
+use mpi_check_model::record::{Leftover, Record};
+use mpi_check_model::text;
+use mpi_check_model::verdict::{Confidence, Evidence, Fix};
+
+pub fn remarks(step: &Record) -> Vec<Observation> {
+    [leftovers(step), shared_memory(step), unused_tasks(step)].into_iter().flatten().collect()
+}
+
+fn leftovers(step: &Record) -> Option<Observation> {
+    const NAMED: usize = 4;
+    let mut all: Vec<_> =
+        step.nodes.iter().flat_map(|node| node.leftovers.iter().map(move |left| (&node.name, left))).collect();
+    all.sort_by_key(|(_, left)| left.ended);
+    let (node, first) = *all.first()?;
+    let name = |(node, left): &(&String, &Leftover)| {
+        format!("{} (pid {} on {node})", left.rank.map_or(left.name.clone(), |rank| format!("rank {rank}")), left.pid)
+    };
+    let list = all
+        .iter()
+        .take(NAMED)
+        .map(name)
+        .chain((all.len() > NAMED).then(|| "and more".into()))
+        .collect::<Vec<_>>()
+        .join(", ");
+    let count = if all.len() == 1 { "1 process".to_owned() } else { format!("{} processes", all.len()) };
+    let summary = match first.ended {
+        true => format!("{count} outlived the launch and had to be ended: {list}"),
+        false => format!("the ranks left {count} running: {list}"),
+    };
+    let mut seen = Observation::new("processes-left", Role::Warning, Confidence::Certain, summary);
+    seen.nodes = all.iter().map(|(node, _)| (*node).clone()).collect();
+    let command = ["ssh", node, "kill", &first.pid.to_string()].map(String::from).to_vec();
+    seen.fix = (!first.ended).then(|| Fix {
+        text: "End them if they are not meant to go on; under mode strict mpi-check does that.".into(),
+        command: Some(command),
+    });
+    Some(seen)
+}
+
+fn shared_memory(step: &Record) -> Option<Observation> {
+    let mut files: Vec<(&String, &String)> =
+        step.nodes.iter().flat_map(|node| node.shared_memory.iter().map(move |file| (&node.name, file))).collect();
+    files.sort_unstable();
+    files.dedup();
+    let (node, file) = files.first()?;
+    let summary =
+        format!("it left {} in shared memory, such as {file} on {node}", text::count(files.len() as u64, "file"));
+    let mut seen = Observation::new("shared-memory-left", Role::Harmless, Confidence::Certain, summary);
+    seen.evidence =
+        files.iter().map(|(node, file)| Evidence { source: (*node).clone(), text: (*file).clone() }).collect();
+    Some(seen)
+}
+
+fn unused_tasks(step: &Record) -> Option<Observation> {
+    let tasks = step.header.job.unused_tasks.filter(|&tasks| tasks > 1)?;
+    let program = &step.setups.iter().find(|setup| setup.program.starts_mpi)?.program.name;
+    let summary =
+        format!("the job asked for {tasks} tasks, but started {program} without srun or mpirun, so it ran as one rank");
+    Some(Observation::new("no-launcher", Role::Warning, Confidence::Likely, summary))
+}

@@ -1,0 +1,240 @@
+//! Puts the first failure, and what followed from it, into words.
+
+use std::time::Duration;
+
+use mpi_check_model::observation::{Observation, Role};
+use mpi_check_model::rankset::RankSet;
+use mpi_check_model::record::{Exit, Record, Stop};
+use mpi_check_model::verdict::{Confidence, Evidence, Fix};
+use mpi_check_model::{hostlist, text};
+
+use super::culprit::Culprit;
+use super::party::{End, Party, Scene, heaviest, node_names};
+use super::signal::{self, describe_exit};
+use super::waiting;
+use crate::diagnose::weight;
+use crate::stacks;
+
+pub const KILLED_AFTERWARDS: &str = "killed-afterwards";
+
+/// The longest quotation within a summary, in characters.
+const LONGEST_QUOTE: usize = 160;
+
+pub fn cause(scene: &Scene, culprit: &Culprit) -> Observation {
+    let party = culprit.parties[0];
+    let end = if culprit.is_finalizing { End::Running } else { party.end };
+    let nodes = node_names(culprit.parties.iter().copied());
+    let who = match culprit.ranks.len() {
+        count @ 2.. if Some(count) == scene.step.header.launch.tasks.map(u64::from) => format!("all {count} ranks"),
+        _ => format!("{} on {}", culprit.ranks.phrase(), hostlist::phrase(&nodes)),
+    };
+    let after =
+        culprit.at.map(|at| text::duration(Duration::from_micros(at.saturating_sub(scene.step.header.started))));
+    let after = after.filter(|_| !culprit.is_finalizing).map(|time| format!(" after {time}")).unwrap_or_default();
+    // A report of the very signal that it died of adds nothing.
+    let repeats = |seen: &&Observation| matches!(end, End::Faulted(number) if signal::code(number) == seen.code);
+    let reason = reason(scene, culprit).filter(|seen| !repeats(seen));
+    let words = last_words(scene, culprit).filter(|_| reason.is_none());
+    let aborted = party
+        .called_abort()
+        .or_else(|| scene.launcher.iter().find(|seen| seen.code == "mpi-abort" && concerns(seen, culprit)));
+    let (code, what) = event(end, culprit.ranks.len() > 1, aborted.is_some(), words.is_some(), reason.is_some());
+
+    let mut seen = match reason {
+        Some(reason) => {
+            Observation { summary: format!("{who} {what}{after}: {}", without_rank(&reason.summary)), ..reason.clone() }
+        }
+        None => {
+            let quote = words.as_ref().filter(|_| matches!(code, "program-error" | "mpi-abort" | "abort-signal"));
+            let quote = quote.map(|words| format!(": {}", key_line(&words.text))).unwrap_or_default();
+            let mut seen =
+                Observation::new(code, Role::Cause, culprit.confidence, format!("{who} {what}{after}{quote}"));
+            seen.evidence.extend(words.into_iter().chain(aborted.and_then(|seen| seen.evidence.first().cloned())));
+            seen
+        }
+    };
+    seen.evidence.push(Evidence { source: "the record".into(), text: facts(party, culprit) });
+    add_details(scene.step, culprit, &mut seen);
+    let confidence = seen.confidence.min(culprit.confidence);
+    Observation { weight: Observation::MEASURED, order: 0, ranks: culprit.ranks.clone(), nodes, confidence, ..seen }
+}
+
+/// The code where the output gives no better one, and what the ranks did.
+fn event(end: End, several: bool, aborted: bool, has_words: bool, has_reason: bool) -> (&'static str, String) {
+    let was = if several { "were" } else { "was" };
+    match end {
+        End::OutOfMemory => ("oom-kill", format!("ran out of memory and {was} killed")),
+        End::Faulted(number) if number != signal::ABORT || !aborted => {
+            (signal::code(number), format!("crashed ({})", signal::words(number)))
+        }
+        _ if aborted => ("mpi-abort", "called MPI_Abort".into()),
+        End::Exited(code) => {
+            (if has_words { "program-error" } else { "nonzero-exit" }, format!("exited with code {code}"))
+        }
+        End::Clean => (
+            if has_words { "program-error" } else { "exit-without-finalize" },
+            "exited with code 0 while the other ranks were still at work".into(),
+        ),
+        End::Killed(_) | End::Vanished if has_reason => ("program-error", "failed".into()),
+        End::Killed(number) | End::Faulted(number) => {
+            (signal::code(number), format!("{was} killed by {}", signal::signal_name(number)))
+        }
+        End::Vanished => ("rank-vanished", "vanished".into()),
+        End::Running => ("program-error", "failed".into()),
+    }
+}
+
+fn concerns(seen: &Observation, culprit: &Culprit) -> bool {
+    seen.ranks.is_empty() || !seen.ranks.common(&culprit.ranks).is_empty()
+}
+
+/// The printed reason: the culprits' own, or else one in the output that all ranks share under `mpirun`.
+fn reason<'s>(scene: &'s Scene, culprit: &Culprit<'s, '_>) -> Option<&'s Observation> {
+    let least = match culprit.parties[0].end {
+        _ if culprit.is_finalizing => weight::MESSAGE,
+        End::OutOfMemory => return None,
+        // An error that was printed long before a crash or a kill need not be its reason.
+        End::Faulted(number) if number != signal::ABORT => weight::PRECISE,
+        End::Killed(_) if culprit.parties[0].reason().is_none() => weight::PRECISE,
+        // How it ended is then known only from what was printed.
+        End::Vanished => weight::ABORT,
+        _ => weight::MESSAGE,
+    };
+    let own = heaviest(culprit.parties.iter().flat_map(|party| party.seen.iter()), least);
+    let is_collective = matches!(culprit.parties[0].end, End::Exited(_)) || culprit.parties[0].called_abort().is_some();
+    let of_rank_zero = || {
+        scene
+            .parties
+            .iter()
+            .filter(|party| is_collective && party.group.ranks.contains(0) && !party.is_victim())
+            .find_map(Party::reason)
+    };
+    // Runtimes such as Intel Fortran's turn a crash into an exit code.
+    let caught_signal = || {
+        heaviest(culprit.parties[0].seen.iter(), weight::SIGNAL)
+            .filter(|_| matches!(culprit.parties[0].end, End::Exited(_) | End::Clean | End::Vanished))
+    };
+    own.or_else(|| heaviest(scene.launcher.iter().filter(|seen| concerns(seen, culprit)), least))
+        .or_else(caught_signal)
+        .or_else(of_rank_zero)
+}
+
+fn last_words(scene: &Scene, culprit: &Culprit) -> Option<Evidence> {
+    let party = culprit.parties.iter().find(|party| !party.group.stderr.is_empty()).unwrap_or(&culprit.parties[0]);
+    // Ordinary output also ends somehow; only a line that reads like an error counts there.
+    let shared = scene.launcher.iter().filter(|seen| concerns(seen, culprit));
+    let error_like = party.seen.iter().chain(shared).find(|seen| seen.weight == weight::LAST_WORDS);
+    let on_stderr = scene.signatures.last_words(&party.group.stderr);
+    let source = format!("stderr of {}", party.group.ranks.phrase());
+    on_stderr.map(|text| Evidence { source, text }).or_else(|| error_like?.evidence.first().cloned())
+}
+
+/// A log's summary says who it could make out. Ours stands before it already, and is surer.
+fn without_rank(summary: &str) -> String {
+    let names_ranks = |words: &str| words.starts_with("rank ") || words.starts_with("ranks ");
+    let summary = summary
+        .rsplit_once(" (")
+        .filter(|(_, place)| names_ranks(place) || place.starts_with("on "))
+        .map_or(summary, |(rest, _)| rest);
+    let mut words: Vec<&str> = summary.split(' ').collect();
+    if names_ranks(summary) || summary.starts_with("a rank ") {
+        let subject = if words.get(2) == Some(&"on") { 4 } else { 2 };
+        words.splice(..subject.min(words.len()), ["the program"]);
+    }
+    words.join(" ")
+}
+
+fn key_line(words: &str) -> String {
+    let line = words.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or_default();
+    let cut = line.char_indices().nth(LONGEST_QUOTE).map_or(line.len(), |(at, _)| at);
+    format!("\"{}{}\"", &line[..cut], if cut < line.len() { "…" } else { "" })
+}
+
+fn facts(party: &Party, culprit: &Culprit) -> String {
+    let rank = party.group.ranks.iter().find(|&rank| culprit.ranks.contains(rank)).unwrap_or_default();
+    let pid = party.group.life_of(rank).map(|life| format!(", pid {}", life.0)).unwrap_or_default();
+    format!("rank {rank} on {}{pid}: {}", party.node.name, describe_exit(party.group.status.real_exit()))
+}
+
+fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
+    let party = culprit.parties[0];
+    let crash = step.crashes.iter().find(|crash| culprit.ranks.contains(crash.rank));
+    let place = crash.and_then(|crash| stacks::place(&crash.frames));
+    seen.details.splice(0..0, place.clone());
+    let has_line = crash.is_some_and(|crash| stacks::own_frames(&crash.frames).any(|frame| frame.line.is_some()));
+    if has_line && seen.code == "segmentation-fault" {
+        let text = "Look at that line for a bad pointer or array index. If it is not your program, send this and your input to its authors.";
+        seen.fix = Some(Fix { text: text.into(), command: None });
+    }
+    if let (End::OutOfMemory, Some(memory)) = (party.end, party.node.memory) {
+        let peak = memory.peak.map(|peak| format!(" used {}", text::size(peak))).unwrap_or_default();
+        let limit = memory.limit.map_or(", and the node itself ran short".to_owned(), |limit| {
+            format!(", and may use {}", text::size(limit))
+        });
+        seen.details.push(format!("the ranks on {}{peak}{limit}", party.node.name));
+    }
+    let status = party.group.status;
+    if let Some(outer @ Exit::Code(_)) = status.exit.filter(|_| status.exit != status.real_exit()) {
+        seen.details.push(format!("the script or wrapper around it hid that behind {}", describe_exit(Some(outer))));
+    }
+    if culprit.is_finalizing {
+        seen.details
+            .push("it then went into MPI_Finalize and waited there, so the step could not end by itself".into());
+        let is_python = step.setups.iter().any(|setup| setup.program.name.contains("python"));
+        let advice =
+            "Mend the error above. Start the script with `python -m mpi4py`, so that an exception ends all ranks.";
+        seen.fix = is_python.then(|| Fix { text: advice.into(), command: None }).or(seen.fix.take());
+    } else if culprit.ranks.len() > 1 {
+        seen.details.push("they failed together, so none of them was first".into());
+    }
+    let setup = step.setups.get(party.group.setup);
+    // Open MPI prints a backtrace for every segmentation fault, unless there is no stack left to do it on.
+    let would_have_spoken =
+        setup.and_then(|setup| setup.program.mpi.as_ref()).is_some_and(|mpi| mpi.family == "openmpi");
+    let is_wordless = party.group.stderr.is_empty() && step.launcher_output.is_empty() && would_have_spoken;
+    let stack_limit =
+        setup.and_then(|setup| setup.limits.get("stack")).filter(|_| seen.code == "segmentation-fault" && is_wordless);
+    if let Some(&limit) = stack_limit {
+        seen.details.push(format!(
+            "it printed no backtrace, as when the stack overflows; the stack is limited to {}",
+            text::size(limit)
+        ));
+        seen.fix = Some(Fix { text: "Put `ulimit -s unlimited` before the launch. If it still crashes, run it with --mpi-check=warn,trace to see where.".into(), command: None });
+    }
+    seen.details
+        .extend(crash.and_then(|crash| crash.core_file.as_ref()).map(|file| format!("its core file is {file}")));
+    seen.details.extend(crash.and_then(|crash| crash.no_core.clone()).filter(|_| place.is_none()));
+}
+
+/// What became of the other ranks.
+pub fn fallout(scene: &Scene, culprit: &Culprit) -> Option<Observation> {
+    let step = scene.step;
+    let others = |wanted: &dyn Fn(&Party) -> bool| {
+        RankSet::union(scene.parties.iter().filter(|party| wanted(party)).map(|party| &party.group.ranks))
+            .without(&culprit.ranks)
+    };
+    let killed = others(&|party| matches!(party.end, End::Killed(_) | End::Vanished));
+    let failed = others(&|party| matches!(party.end, End::Exited(_) | End::Faulted(_) | End::OutOfMemory));
+    let running = others(&|party| party.end == End::Running);
+    let be = |ranks: &RankSet, one: &str, several: &str| {
+        format!("{} {}", ranks.phrase(), if ranks.len() == 1 { one } else { several })
+    };
+    let place = waiting::call(step).map(|call| format!(" in {call}")).unwrap_or_default();
+    let by = if step.header.launch.launcher.is_some() { "the launcher" } else { "Slurm" };
+    let clauses = [
+        (!failed.is_empty()).then(|| format!("{} failed afterwards", failed.phrase())),
+        (!killed.is_empty()).then(|| match step.stopped() {
+            Some(Stop::Stuck) => format!("{} only waited{place}, until mpi-check ended the step", killed.phrase()),
+            _ if waiting::is_stuck(step) => format!("{} only waited{place}, until the step was ended", killed.phrase()),
+            _ => format!("{} killed by {by} afterwards", be(&killed, "was", "were")),
+        }),
+        (!running.is_empty() && waiting::is_stuck(step))
+            .then(|| format!("{}{place}, and cannot go on", be(&running, "waits", "wait"))),
+    ];
+    let summary = clauses.into_iter().flatten().collect::<Vec<_>>().join("; ");
+    let ranks = RankSet::union([&killed, &failed]);
+    (!summary.is_empty()).then(|| Observation {
+        ranks,
+        ..Observation::new(KILLED_AFTERWARDS, Role::Fallout, Confidence::Certain, summary)
+    })
+}

@@ -1,0 +1,180 @@
+//! The differences between two steps.
+
+use std::collections::BTreeSet;
+
+use mpi_check_model::program::{MpiStack, Program, unversioned};
+use mpi_check_model::record::{Record, Setup};
+use mpi_check_model::text::file_name;
+use mpi_check_model::{hostlist, text};
+use serde::Serialize;
+
+use super::{libraries, variables};
+
+/// In the order in which they are told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Aspect {
+    Mpi,
+    Launch,
+    Binary,
+    Library,
+    Module,
+    Environment,
+    Limit,
+    Layout,
+    Nodes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Difference {
+    pub aspect: Aspect,
+    pub name: String,
+    /// `None` where it was not set.
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// Whether it could well break a program, and so belongs in a verdict.
+    pub relevant: bool,
+    pub summary: String,
+}
+
+/// Longer values would drown a sentence.
+const LONGEST_VALUE: usize = 100;
+
+impl Difference {
+    /// `None` where they are equal.
+    pub(super) fn of(aspect: Aspect, name: &str, before: Option<String>, after: Option<String>) -> Option<Difference> {
+        let summary = match (&before, &after) {
+            _ if before == after => return None,
+            _ if before.iter().chain(&after).any(|value| value.len() > LONGEST_VALUE) => format!("{name} changed"),
+            (Some(before), Some(after)) => format!("{name} was {before}, is now {after}"),
+            (Some(before), None) => format!("{name} was {before}, is now unset"),
+            (None, after) => format!("{name} is now set to {}", after.as_deref()?),
+        };
+        Some(Difference { aspect, name: name.to_owned(), before, after, relevant: true, summary })
+    }
+
+    /// For what may go unrecorded: not knowing is no change.
+    fn of_known(aspect: Aspect, name: &str, values: [Option<String>; 2]) -> Option<Difference> {
+        let [before, after] = values;
+        Difference::of(aspect, name, Some(before?), Some(after?))
+    }
+
+    pub(super) fn saying(self, summary: String) -> Difference {
+        Difference { summary, ..self }
+    }
+
+    pub(super) fn minor(self) -> Difference {
+        Difference { relevant: false, ..self }
+    }
+}
+
+/// The relevant ones first.
+pub fn compare(old: &Record, new: &Record) -> Vec<Difference> {
+    let fact = |aspect, name, value: &dyn Fn(&Record) -> Option<String>| {
+        Difference::of_known(aspect, name, [old, new].map(value))
+    };
+    let number = |value: Option<u32>| value.map(|value| value.to_string());
+    let mut found = Vec::from_iter(
+        [
+            fact(Aspect::Launch, "the launcher", &starter),
+            fact(Aspect::Layout, "the number of ranks", &|step| number(step.header.launch.tasks)),
+            fact(Aspect::Layout, "the number of nodes", &|step| number(step.header.launch.nodes)),
+            fact(Aspect::Layout, "the CPUs per task", &|step| number(step.header.job.cpus_per_task)),
+            fact(Aspect::Nodes, "the partition", &|step| step.header.job.partition.clone()),
+        ]
+        .into_iter()
+        .flatten(),
+    );
+    let minor = [
+        fact(Aspect::Launch, "the command", &|step| {
+            Some(text::shell_line(&step.header.launch.line)).filter(|line| !line.is_empty())
+        }),
+        fact(Aspect::Launch, "the working directory", &|step| Some(step.main_setup()?.directory.clone())),
+        fact(Aspect::Layout, "the ranks per node", &ranks_per_node),
+        fact(Aspect::Nodes, "the node list", &|step| {
+            step.nodes_have_finished().then(|| hostlist::compress(step.nodes.iter().map(|node| &node.name)))
+        }),
+    ];
+    found.extend(minor.into_iter().flatten().map(Difference::minor));
+    if let Some((before, after)) = old.main_setup().zip(new.main_setup()) {
+        found.extend(mpi(old, new));
+        found.extend(binary(&before.program, &after.program));
+        found.extend(libraries::compare(&before.program, &after.program));
+        found.extend(variables::compare((old, before), (new, after)));
+        found.extend(limits(before, after));
+    }
+    found.sort_by_key(|difference| (!difference.relevant, difference.aspect));
+    found
+}
+
+fn starter(step: &Record) -> Option<String> {
+    match &step.header.launch.launcher {
+        Some(launcher) => Some(format!("the mpiexec of {}", launcher.mpi.as_ref()?.title())),
+        None => Some(format!("srun --mpi={}", unversioned(step.header.launch.pmi.as_ref()?))),
+    }
+}
+
+/// "3 (x2), 1".
+fn ranks_per_node(step: &Record) -> Option<String> {
+    let counts: Vec<u64> = step
+        .nodes
+        .iter()
+        .map(|node| node.groups.iter().map(|group| group.ranks.len()).sum())
+        .filter(|&ranks| ranks > 0)
+        .collect();
+    let run = |run: &[u64]| if run.len() == 1 { run[0].to_string() } else { format!("{} (x{})", run[0], run.len()) };
+    step.nodes_have_finished().then(|| counts.chunk_by(u64::eq).map(run).collect::<Vec<_>>().join(", "))
+}
+
+/// Where the nodes differ among themselves, the MPI that is new is the one to tell.
+fn mpi(old: &Record, new: &Record) -> Option<Difference> {
+    let before = old.mpi()?;
+    let is_same = |a: &MpiStack, b: &MpiStack| match a.build_id.as_ref().zip(b.build_id.as_ref()) {
+        Some((a, b)) => a == b,
+        None => (&a.library, a.title()) == (&b.library, b.title()),
+    };
+    let used =
+        |step: &Record| step.placements().iter().filter_map(|placed| placed.program.mpi.clone()).collect::<Vec<_>>();
+    let known = used(old);
+    let after =
+        used(new).into_iter().find(|mpi| !is_same(before, mpi) && !known.iter().any(|known| is_same(known, mpi)))?;
+    let summary = match before.title() {
+        title if title != after.title() => format!("{title} became {}", after.title()),
+        title if before.library != after.library => format!("{title} is now another build, {}", after.library),
+        title => format!("{title} was rebuilt"),
+    };
+    let describe =
+        |mpi: &MpiStack| Some(format!("{} in {}", mpi.title(), libraries::file(&mpi.library, &mpi.build_id)));
+    Some(Difference::of(Aspect::Mpi, "MPI", describe(before), describe(&after))?.saying(summary))
+}
+
+fn binary(before: &Program, after: &Program) -> Option<Difference> {
+    let files = [before, after].map(|program| Some(libraries::file(program.path.as_ref()?, &program.build_id)));
+    let difference = Difference::of_known(Aspect::Binary, "the program", files)?;
+    let (name, path) = (file_name(&after.name), after.path.as_ref()?);
+    match (before.build_id.as_ref().zip(after.build_id.as_ref()).map(|(a, b)| a == b), before.path == after.path) {
+        (Some(true), _) => Some(difference.saying(format!("the same {name} is now at {path}")).minor()),
+        (Some(false), true) => Some(difference.saying(format!("{name} was rebuilt"))),
+        (None, true) => None,
+        (_, false) => Some(difference.saying(format!("{name} is now another file, {path}"))),
+    }
+}
+
+fn limits(before: &Setup, after: &Setup) -> Vec<Difference> {
+    // They are read from a running rank, and a short step may end first.
+    if before.limits.is_empty() || after.limits.is_empty() {
+        return Vec::new();
+    }
+    let names: BTreeSet<&String> = before.limits.keys().chain(after.limits.keys()).collect();
+    let changed = |name: &String| {
+        let values = [before, after].map(|setup| setup.limits.get(name).copied());
+        let is_count = ["files", "processes"].contains(&name.as_str());
+        let show = |value: u64| if is_count { value.to_string() } else { text::size(value) };
+        let shown = values.map(|value| Some(value.map_or("unlimited".into(), show)));
+        let [before, after] = values.map(|value| value.unwrap_or(u64::MAX));
+        // The limit on processes follows each node's memory.
+        let relevant = after < before && !["core", "processes"].contains(&name.as_str());
+        Some(Difference { relevant, ..Difference::of_known(Aspect::Limit, &format!("the {name} limit"), shown)? })
+    };
+    names.into_iter().filter_map(changed).collect()
+}

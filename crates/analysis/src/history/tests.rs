@@ -1,0 +1,100 @@
+use mpi_check_model::config::Config;
+use mpi_check_model::program::{Library, Program};
+use mpi_check_model::record::{Ending, Exit, Group, Life, Node, RankReport, RankStatus, Setup};
+
+use super::*;
+
+/// Two ranks on n0 and n1, of which one may crash.
+fn step(job: u64, program: &str, crashing: Option<u32>) -> Record {
+    let key = StepKey { job: job.to_string(), submitted: job, step: "0".into(), ..StepKey::default() };
+    let mut step = Record::new(key, job * SECOND);
+    let program = Program { name: program.into(), path: Some(format!("/{program}")), ..Program::default() };
+    let environment = [("PATH".into(), "/bin".into()), ("UCX_LOG_FILE".into(), format!("/tmp/{job}.log"))].into();
+    step.setups.push(Setup { program, environment, ..Setup::default() });
+    (step.header.launch.tasks, step.header.launch.nodes) = (Some(2), Some(2));
+    for rank in 0..2 {
+        let exit = Some(if crashing == Some(rank) { Exit::Signal(11) } else { Exit::Code(0) });
+        let report = RankReport {
+            rank,
+            status: RankStatus { exit, ..RankStatus::default() },
+            life: Life(1, 1, 2),
+            ..RankReport::default()
+        };
+        step.nodes.push(Node {
+            name: format!("n{rank}"),
+            complete: true,
+            groups: Node::group(2, &[report]),
+            ..Node::default()
+        });
+    }
+    step.ending = Some(Ending { exit: Some(Exit::Code(crashing.map_or(0, |_| 139))), ..Ending::default() });
+    step
+}
+
+fn history(earlier: impl IntoIterator<Item = Record>, step: &Record) -> Vec<String> {
+    let store = Earlier(earlier.into_iter().collect());
+    let signatures = Signatures::load(&Config::default()).unwrap();
+    let mut verdict = explain_step(step, false, &signatures);
+    recall(&store, step, &signatures, &mut verdict);
+    verdict.history
+}
+
+fn with_libraries(mut step: Record, paths: &[&str]) -> Record {
+    step.setups[0].program.libraries =
+        paths.iter().map(|&path| Library { path: path.into(), build_id: None }).collect();
+    step
+}
+
+#[test]
+fn only_a_real_change_is_told_and_only_within_reach() {
+    let worked = with_libraries(step(1, "a", None), &["/hdf5/1.12.2/libhdf5.so", "/lib/libnss_files.so.2"]);
+    let failed = with_libraries(step(900, "a", Some(1)), &["/hdf5/1.14.3/libhdf5.so", "/lib/libucp.so.0"]);
+    let others = |count: usize| (2..).take(count).map(|job| step(job, "b", None)).chain([worked.clone()]);
+    assert_eq!(
+        history(others(VERDICT_REACH - 1), &failed),
+        ["since it last worked (job 1): libhdf5 1.12.2 became 1.14.3"]
+    );
+    assert!(history(others(VERDICT_REACH), &failed).is_empty());
+}
+
+#[test]
+fn a_node_is_named_once_it_keeps_failing_first() {
+    let failed = step(9, "a", Some(1));
+    let told = history([step(1, "b", Some(1)), step(2, "c", Some(1))], &failed);
+    assert_eq!(
+        told,
+        ["n1 also failed first in 2 of your earlier jobs (2, 1); try --exclude=n1, and tell the cluster's support"]
+    );
+    assert!(history([step(1, "b", Some(1))], &failed).is_empty());
+    // A node with most of the ranks is first by chance.
+    let crowded = [step(1, "b", Some(1)), step(2, "c", Some(1))].map(|mut old| {
+        let more = Group { ranks: (2..=9).into(), ..old.nodes[0].groups[0].clone() };
+        old.nodes[1].groups.push(more);
+        old.header.launch.tasks = Some(10);
+        old
+    });
+    assert!(history(crowded, &failed).is_empty());
+    // The same crash on another node clears this one.
+    assert!(history([step(1, "a", Some(1)), step(2, "a", Some(1)), step(3, "a", Some(0))], &failed).is_empty());
+}
+
+#[test]
+fn modules_are_compared_by_name() {
+    let [mut old, mut new] = [1, 2].map(|job| step(job, "a", None));
+    old.setups[0].environment.insert("LOADEDMODULES".into(), "gcc/12:hdf5/1.12:old".into());
+    new.setups[0].environment.insert("LOADEDMODULES".into(), "hdf5/1.14:gcc/12".into());
+    let told: Vec<String> = compare(&old, &new).into_iter().map(|change| change.summary).collect();
+    assert_eq!(told, ["module hdf5/1.12 became hdf5/1.14", "module old is no longer loaded"]);
+}
+
+struct Earlier(Vec<Record>);
+
+impl Archive for Earlier {
+    fn keys(&self) -> Vec<StepKey> {
+        self.0.iter().rev().map(|step| step.header.key.clone()).collect()
+    }
+
+    fn record(&self, key: &StepKey) -> Option<Record> {
+        self.0.iter().find(|step| step.header.key == *key).cloned()
+    }
+}

@@ -1,0 +1,13 @@
+//! The knowledge and logic of mpi-check. Data flows one way: [`inspect`] → [`launch`] → record → [`diagnose`],
+//! with [`logs`] as a second source for the last. It reads files, but no clock and no process.
+#![forbid(unsafe_code)]
+
+pub mod diagnose;
+pub mod history;
+pub mod inspect;
+mod knowledge;
+pub mod launch;
+pub mod logs;
+pub mod redact;
+pub mod stacks;
+pub mod stats;

@@ -1,0 +1,119 @@
+//! Joins a reason to a report. A program says why it stops but not which rank it is, and its launcher the reverse.
+
+use std::cmp::Reverse;
+
+use mpi_check_model::hostlist;
+use mpi_check_model::observation::{Observation, Role};
+use mpi_check_model::rankset::RankSet;
+use mpi_check_model::verdict::{Class, Confidence};
+
+use crate::diagnose::{Catalogue, weight};
+
+/// Reports of a process that stopped by its own choice, so that its last words are the reason.
+const DELIBERATE: [&str; 4] = ["nonzero-exit", "mpi-abort", "abort-signal", "exit-without-finalize"];
+
+pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
+    seen.sort_by_key(|seen| (seen.role != Role::Cause, Reverse(seen.weight), seen.order));
+    let words = seen.iter().position(|seen| seen.role == Role::Cause && seen.weight == weight::LAST_WORDS);
+    let has_doubt = words.is_some() || seen.iter().any(|seen| seen.role == Role::Warning);
+    if let Some(at) = words.filter(|&at| at > 0) {
+        let words = seen.remove(at);
+        if DELIBERATE.contains(&seen[0].code.as_str()) || seen[0].weight == weight::LOST_PEER {
+            seen.insert(0, Observation { weight: weight::MESSAGE, confidence: Confidence::Likely, ..words });
+        }
+    }
+    read_fallout(catalogue, seen);
+    let Some((cause, rest)) = seen.split_first_mut().filter(|(cause, _)| cause.role == Role::Cause) else { return };
+    // How a job ended is certain, but that is not why, where the log hints at more, or that end has many reasons.
+    if cause.weight < weight::MESSAGE && (has_doubt || ["mpi-abort", "bus-error"].contains(&cause.code.as_str())) {
+        cause.confidence = cause.confidence.min(Confidence::Likely);
+    }
+    let strikes_all = matches!(
+        catalogue.get(&cause.code).map(|entry| entry.class),
+        Some(
+            Class::TimeLimit
+                | Class::Cancelled
+                | Class::NodeFailure
+                | Class::Slots
+                | Class::PmiMismatch
+                | Class::LauncherMismatch
+        )
+    );
+    if strikes_all {
+        return;
+    }
+    let is_report = |report: &&Observation| {
+        report.role == Role::Cause
+            && !report.ranks.is_empty()
+            && if cause.ranks.is_empty() { tells_rank_of(cause, report) } else { report.ranks == cause.ranks }
+    };
+    let mut reports = rest.iter().filter(is_report);
+    let Some(report) = reports.next() else {
+        if cause.ranks.is_empty() {
+            cause.ranks = rest.iter().find_map(the_one_not_killed).unwrap_or_default();
+        }
+        return;
+    };
+    let nodes = [report]
+        .into_iter()
+        .chain(reports.filter(|other| other.ranks == report.ranks))
+        .find(|report| !report.nodes.is_empty());
+    if cause.nodes.is_empty() {
+        cause.nodes = nodes.map(|report| report.nodes.clone()).unwrap_or_default();
+    }
+    if cause.ranks.is_empty() {
+        cause.ranks = report.ranks.clone();
+        cause.evidence.extend(report.evidence.last().cloned());
+    }
+}
+
+/// Where a log holds nothing but fallout, its kind still hints at what happened.
+fn read_fallout(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
+    const HINTS: [(&str, &str); 2] = [("lost-connections", "rank-vanished"), ("killed-afterwards", "cancelled")];
+    if seen.iter().any(|seen| matches!(seen.role, Role::Cause | Role::Warning)) {
+        return;
+    }
+    let mut fallout = seen.iter().filter(|seen| seen.role == Role::Fallout);
+    let hint = fallout.find_map(|seen| Some((seen, HINTS.iter().find(|hint| hint.0 == seen.code)?.1)));
+    if let Some((fallout, code, entry)) = hint.and_then(|(seen, code)| Some((seen, code, catalogue.get(code)?))) {
+        let guess = Observation::new(code, Role::Cause, Confidence::Possible, &entry.title);
+        seen.insert(0, Observation { weight: weight::VAGUE, evidence: fallout.evidence.clone(), ..guess });
+    }
+}
+
+fn tells_rank_of(cause: &Observation, report: &Observation) -> bool {
+    let is_reason = cause.weight >= weight::MESSAGE || cause.weight == weight::TRANSPORT;
+    match report.code.as_str() {
+        // Where several ranks printed the message, the one that a launcher names was only the first that it noticed.
+        _ if cause.weight == weight::MESSAGE && cause.lines > 1 => false,
+        "nonzero-exit" => cause.weight == weight::MESSAGE || report.ranks.len() == cause.lines,
+        // The rank whose MPI call failed for this reason. After a crash, it would be a survivor.
+        "mpi-error" => is_reason,
+        "rank-killed" if cause.code == "oom-kill" && report.ranks.len() == 1 => true,
+        _ => report.weight >= weight::EXIT,
+    }
+}
+
+/// Intel's launcher lists the ranks that it killed, so the one that left by itself is the gap in the list.
+fn the_one_not_killed(report: &Observation) -> Option<RankSet> {
+    let listed = RankSet::from(report.ranks.first()?..=report.ranks.last()?);
+    let gap = listed.without(&report.ranks);
+    (report.code == "rank-killed" && report.weight == weight::LOST_PEER && gap.len() == 1).then_some(gap)
+}
+
+/// Says where it happened: "a rank crashed" becomes "rank 2 on n2 crashed".
+pub fn placed(summary: &str, ranks: &RankSet, nodes: &[String]) -> String {
+    let on = if nodes.is_empty() { String::new() } else { format!(" on {}", hostlist::phrase(nodes)) };
+    let subject = ["a rank ", "the program "].into_iter().find(|subject| summary.starts_with(subject));
+    match subject {
+        Some(subject) if ranks.is_empty() => format!("{}{on} {}", subject.trim_end(), &summary[subject.len()..]),
+        Some(subject) => {
+            let rest = &summary[subject.len()..];
+            let plural = rest.strip_prefix("was ").filter(|_| ranks.len() > 1).map(|rest| format!("were {rest}"));
+            format!("{}{on} {}", ranks.phrase(), plural.as_deref().unwrap_or(rest))
+        }
+        None if !ranks.is_empty() => format!("{summary} ({}{on})", ranks.phrase()),
+        None if nodes.is_empty() || nodes.iter().any(|node| summary.contains(node.as_str())) => summary.to_owned(),
+        None => format!("{summary} ({})", on.trim_start()),
+    }
+}

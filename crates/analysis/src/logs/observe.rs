@@ -1,0 +1,151 @@
+//! Turns the hits of one log into observations, one for each thing that happened however often it was printed.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use mpi_check_model::observation::{Observation, Role};
+use mpi_check_model::rankset::RankSet;
+use mpi_check_model::verdict::{Confidence, Evidence, Fix};
+
+use super::hit::Hit;
+use super::line::{Line, shape};
+use super::{quote, words};
+use crate::diagnose::weight;
+
+pub const PROGRAM_ERROR: &str = "program-error";
+/// The most characters of a message that a summary quotes.
+const MAX_QUOTED: usize = 200;
+
+/// `cite` names the place of a line in the evidence.
+pub fn observe(lines: &[Line], hits: &[Hit], cite: &dyn Fn(&Line) -> String) -> Vec<Observation> {
+    let mut groups: BTreeMap<(&str, u8, u8), Vec<&Hit>> = BTreeMap::new();
+    for hit in hits {
+        groups.entry((&hit.signature.code, hit.role as u8, hit.signature.weight)).or_default().push(hit);
+    }
+    let mut seen: Vec<_> = groups.into_values().map(|group| observation(lines, &group, cite)).collect();
+    seen.sort_by_key(|(observation, _)| observation.order);
+    let mut seen = merge_nested(seen);
+    let has_reason = seen.iter().any(|seen| seen.role == Role::Cause && seen.weight >= weight::MESSAGE);
+    if let Some(at) = (!has_reason).then(|| words::complaint(lines, hits)).flatten() {
+        let line = &lines[at];
+        let summary = format!("the program stopped after saying: {}", clipped(&line.flat));
+        let is_other_ranks =
+            |other: &Line| other.flat.len().abs_diff(line.flat.len()) < 8 && shape(&other.flat) == shape(&line.flat);
+        let copies: Vec<&Line> =
+            lines.iter().filter(|other| other.flat == line.flat || is_other_ranks(other)).collect();
+        seen.push(Observation {
+            weight: weight::LAST_WORDS,
+            order: line.number,
+            ranks: copies.iter().filter_map(|copy| copy.speaker()).collect(),
+            evidence: vec![Evidence { source: cite(line), text: line.text.clone() }],
+            lines: copies.len() as u64,
+            ..Observation::new(PROGRAM_ERROR, Role::Cause, Confidence::Possible, summary)
+        });
+    }
+    seen
+}
+
+/// The observation of a group of hits, and the indices of the lines that it quotes.
+fn observation(lines: &[Line], group: &[&Hit], cite: &dyn Fn(&Line) -> String) -> (Observation, Vec<usize>) {
+    let first = group[0];
+    let is_message = first.role == Role::Cause && first.signature.weight == weight::MESSAGE;
+    let speaker = if is_message { least_torn(lines, group) } else { first };
+    let signature = speaker.signature;
+    let message = shape(speaker.what(lines));
+    let is_copy = |hit: &&&Hit| shape(hit.what(lines)) == message;
+    // Ranks that exit later with another status only follow the first.
+    let exits_alike = |hit: &Hit| {
+        first.role != Role::Cause
+            || signature.weight != weight::EXIT
+            || hit.capture("status") == first.capture("status")
+    };
+    let alike: Vec<&Hit> =
+        group.iter().filter(|hit| if is_message { is_copy(hit) } else { exits_alike(hit) }).copied().collect();
+    let nodes: BTreeSet<&str> = alike.iter().filter_map(|hit| hit.capture("node")).collect();
+
+    let extent = quote::extent(lines, speaker.at, signature.quote);
+    let mut evidence = vec![Evidence { source: cite(&lines[extent[0]]), text: quote::text(lines, &extent) }];
+    let names_the_rank = alike.iter().find(|hit| !hit.ranks.is_empty()).filter(|_| speaker.ranks.is_empty());
+    evidence.extend(
+        names_the_rank.map(|hit| &lines[hit.at]).map(|line| Evidence { source: cite(line), text: line.text.clone() }),
+    );
+
+    let confidence = alike.iter().map(|hit| hit.signature.confidence).max().unwrap_or(signature.confidence);
+    let summary = match first.role {
+        Role::Warning | Role::Harmless if signature.role != first.role => {
+            format!("the program went on after: {}", clipped(speaker.what(lines)))
+        }
+        _ => filled(&signature.say, speaker, lines),
+    };
+    let observation = Observation {
+        weight: signature.weight,
+        order: lines[first.at].number,
+        ranks: RankSet::union(alike.iter().map(|hit| &hit.ranks)),
+        nodes: nodes.into_iter().map(str::to_owned).collect(),
+        evidence,
+        lines: if first.role == Role::Cause { alike.iter().filter(is_copy).count() } else { alike.len() } as u64,
+        fix: signature.fix.as_ref().map(|fix| Fix { text: filled(fix, speaker, lines), command: None }),
+        ..Observation::new(&signature.code, first.role, confidence, summary)
+    };
+    (observation, extent)
+}
+
+/// The first hit, unless it is a torn copy of the message that the most ranks printed.
+fn least_torn<'a>(lines: &[Line], group: &[&'a Hit<'a>]) -> &'a Hit<'a> {
+    let mut copies: HashMap<String, usize> = HashMap::new();
+    group.iter().for_each(|hit| *copies.entry(shape(hit.what(lines))).or_default() += 1);
+    let count = |hit: &Hit| copies[&shape(hit.what(lines))];
+    let first = group[0];
+    let commonest =
+        group.iter().rev().max_by_key(|hit| (count(hit), Reverse(lines[hit.at].flat.len()))).copied().unwrap_or(first);
+    // A torn copy is made of the whole one's pieces, so it holds no word of its own.
+    let whole = shape(&lines[commonest.at].flat);
+    let is_piece = |word: &str| {
+        whole.contains(word) || whole.split(|c: char| !c.is_alphabetic()).any(|own| own.len() > 3 && word.contains(own))
+    };
+    let is_torn = first.what(lines).split(|c: char| !c.is_alphabetic()).all(is_piece);
+    if is_torn { commonest } else { first }
+}
+
+/// A precise cause within a program's message, as a full disk within an exception, is one event with it.
+fn merge_nested(mut seen: Vec<(Observation, Vec<usize>)>) -> Vec<Observation> {
+    let is_cause = |seen: &Observation, weight: u8| seen.role == Role::Cause && seen.weight == weight;
+    let nested = seen.iter().enumerate().filter(|(_, (outer, _))| is_cause(outer, weight::MESSAGE)).find_map(
+        |(outer, (_, extent))| {
+            let is_inside =
+                |(inner, own): &(Observation, Vec<usize>)| is_cause(inner, weight::PRECISE) && extent.contains(&own[0]);
+            Some((outer, seen.iter().position(is_inside)?))
+        },
+    );
+    if let Some((outer, inner)) = nested {
+        let message = seen[outer].0.clone();
+        let cause = &mut seen[inner].0;
+        cause.evidence = message.evidence;
+        if cause.ranks.is_empty() {
+            cause.ranks = message.ranks;
+        }
+        seen.remove(outer);
+    }
+    seen.into_iter().map(|(observation, _)| observation).collect()
+}
+
+/// Puts a hit's captures in the place of `{name}`.
+fn filled(template: &str, hit: &Hit, lines: &[Line]) -> String {
+    let mut parts = template.split('{');
+    let mut text = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        text += &match part.split_once('}') {
+            Some(("what", rest)) => clipped(hit.what(lines)) + rest,
+            Some((name, rest)) => clipped(hit.capture(name).unwrap_or("?")) + rest,
+            None => format!("{{{part}"),
+        };
+    }
+    text
+}
+
+fn clipped(text: &str) -> String {
+    match text.char_indices().nth(MAX_QUOTED) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.trim_end_matches(['.', ':', ' ']).to_owned(),
+    }
+}

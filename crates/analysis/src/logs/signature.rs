@@ -1,0 +1,165 @@
+//! The format of `knowledge/signatures/*.toml`, which `docs/signatures.md` describes.
+
+use mpi_check_model::config::{Config, ConfigError};
+use mpi_check_model::observation::Role;
+use mpi_check_model::verdict::Confidence;
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+
+use super::pattern::Pattern;
+use crate::diagnose::{Catalogue, weight};
+use crate::knowledge;
+
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/signatures.rs"));
+
+/// With a shorter key, a pattern would be tried on most lines.
+const MIN_KEY: usize = 4;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Signature {
+    pub code: String,
+    #[serde(default = "cause")]
+    pub role: Role,
+    #[serde(default = "precise", deserialize_with = "named_weight")]
+    pub weight: u8,
+    #[serde(default = "likely")]
+    pub confidence: Confidence,
+    #[serde(rename = "match")]
+    pub patterns: Vec<Pattern>,
+    /// What the line must not match.
+    pub not: Option<Pattern>,
+    /// What the next line must match.
+    pub next: Option<Pattern>,
+    /// What some line close by must match.
+    pub near: Option<Pattern>,
+    /// What some line of the log must match.
+    pub anywhere: Option<Pattern>,
+    /// Further captures, from the line itself and those that follow.
+    #[serde(default)]
+    pub with: Vec<Pattern>,
+    /// A broad pattern, which gives way to any other on the same line.
+    #[serde(default)]
+    pub general: bool,
+    /// Jobs often go on after it, so a little more output shows that this one did.
+    #[serde(default)]
+    pub survivable: bool,
+    /// It counts only where the same line comes again close by.
+    #[serde(default)]
+    pub repeated: bool,
+    /// Codes that make it the cause, where one of them would otherwise be.
+    #[serde(default)]
+    pub unless: Vec<String>,
+    /// Codes that make it fallout, where one of them came before it.
+    #[serde(default)]
+    pub after: Vec<String>,
+    /// The errors that follow it are fallout.
+    #[serde(default)]
+    pub closes: bool,
+    #[serde(default)]
+    pub quote: Quote,
+    /// The summary. The code's title unless given.
+    #[serde(default)]
+    pub say: String,
+    pub fix: Option<String>,
+    #[serde(skip)]
+    pub is_sites_own: bool,
+}
+
+/// How much of the text around a matching line is its message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Quote {
+    #[default]
+    Line,
+    /// With the lines that follow, up to an empty or ruled one.
+    Paragraph,
+    /// With the lines that follow, up to a ruled one.
+    Box,
+    /// With the indented lines that follow.
+    Indented,
+    /// With the Python traceback that leads to it.
+    Traceback,
+}
+
+fn cause() -> Role {
+    Role::Cause
+}
+
+fn precise() -> u8 {
+    weight::PRECISE
+}
+
+fn likely() -> Confidence {
+    Confidence::Likely
+}
+
+fn named_weight<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u8, D::Error> {
+    const NAMES: [(&str, u8); 11] = [
+        ("decisive", weight::DECISIVE),
+        ("precise", weight::PRECISE),
+        ("message", weight::MESSAGE),
+        ("signal", weight::SIGNAL),
+        ("transport", weight::TRANSPORT),
+        ("abort", weight::ABORT),
+        ("exit", weight::EXIT),
+        ("ended", weight::ENDED),
+        ("lost-peer", weight::LOST_PEER),
+        ("last-words", weight::LAST_WORDS),
+        ("vague", weight::VAGUE),
+    ];
+    let name = String::deserialize(deserializer)?;
+    NAMES.iter().find(|(known, _)| *known == name).map(|&(_, weight)| weight).ok_or_else(|| {
+        let names = NAMES.map(|(name, _)| name).join(", ");
+        serde::de::Error::custom(format!("unknown weight {name:?}; the weights are {names}"))
+    })
+}
+
+impl Signature {
+    pub fn has_condition(&self) -> bool {
+        self.next.is_some() || self.near.is_some() || self.anywhere.is_some()
+    }
+
+    /// What is wrong with its patterns. This compiles them, so for the built-in ones only the tests ask.
+    pub fn fault(&self) -> Option<String> {
+        let conditions = [&self.not, &self.next, &self.near, &self.anywhere].into_iter().flatten();
+        let mut all = self.patterns.iter().chain(&self.with).chain(conditions);
+        all.find_map(|pattern| pattern.regex().err().map(ToString::to_string)).or_else(|| {
+            let keyless =
+                self.patterns.iter().position(|pattern| pattern.keys().iter().any(|key| key.len() < MIN_KEY))?;
+            Some(format!("pattern {} needs {MIN_KEY} plain characters in a row that every match holds", keyless + 1))
+        })
+    }
+}
+
+pub fn load(config: &Config, catalogue: &Catalogue) -> Result<Vec<Signature>, ConfigError> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Entries {
+        #[serde(default)]
+        signature: Vec<Spanned<Signature>>,
+    }
+    let mut signatures = Vec::new();
+    for file in knowledge::files(BUILT_IN, config, "signatures")? {
+        for entry in file.parse::<Entries>()?.signature {
+            let offset = Some(entry.span().start);
+            let mut signature = entry.into_inner();
+            let entry_of = |code: &String| {
+                let problem = || format!("unknown code `{code}`; a new code needs an entry in causes/");
+                catalogue.get(code).ok_or_else(|| file.error(offset, &problem()))
+            };
+            let title = &entry_of(&signature.code)?.title;
+            signature.unless.iter().chain(&signature.after).try_for_each(|code| entry_of(code).map(drop))?;
+            if signature.say.is_empty() {
+                let quotes = signature.role == Role::Cause && signature.weight == weight::MESSAGE;
+                signature.say = if quotes { format!("{title}: {{what}}") } else { title.clone() };
+            }
+            signature.is_sites_own = !file.built_in;
+            if let Some(fault) = signature.is_sites_own.then(|| signature.fault()).flatten() {
+                return Err(file.error(offset, &fault));
+            }
+            signatures.push(signature);
+        }
+    }
+    Ok(signatures)
+}

@@ -1,0 +1,231 @@
+//! Replaces the names of users, hosts and folders in text, each always by the same stand-in.
+//!
+//! Files keep their own names, without which neither a stack nor a list of libraries says anything.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use mpi_check_model::hostlist;
+use mpi_check_model::record::Record;
+use mpi_check_model::text::file_name;
+use regex::Regex;
+
+/// What is in these is the distribution's or the kernel's, and the same everywhere.
+const PUBLIC_FOLDERS: [&str; 12] = [
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/include",
+    "/lib",
+    "/lib64",
+    "/bin",
+    "/sbin",
+    "/dev",
+    "/proc",
+    "/sys",
+];
+/// Stands for a space within a known folder while paths are looked for.
+const BOUND_SPACE: char = '\u{e000}';
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the tests compile it")
+}
+
+/// A word with a slash in it.
+static PATH: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"[^\x00- "'`()<>\[\]{}:;,=|/]*/[^\x00- "'`()<>\[\]{}:;,|]*"#));
+static QUOTED_PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r#"'(/|\./|~/)[^'\n]*'|"(/|\./|~/)[^"\n]*""#));
+/// A list of nodes, an IPv4 address, or a mail address.
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"[A-Za-z0-9_-]+\[[0-9,-]+\]|(?-u:\b)[0-9]{1,3}(\.[0-9]{1,3}){3}(?-u:\b)|[A-Za-z0-9._-]+@[A-Za-z0-9-]+(\.[A-Za-z][A-Za-z0-9-]*)+",
+    )
+});
+/// The last letter of a colour code would seem to be part of the name after it.
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;]*[A-Za-z]"));
+static DOMAIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(\.[A-Za-z][A-Za-z0-9-]*)+"));
+
+pub struct Redactor {
+    /// Names and their stand-ins, in the order of `finder`'s patterns.
+    words: Vec<(String, String)>,
+    finder: AhoCorasick,
+    hosts: HashMap<String, String>,
+    /// Folders of the record, the longest first, and the names of its programs and libraries.
+    known_folders: Vec<String>,
+    known_files: BTreeSet<String>,
+    folders: HashMap<String, usize>,
+    addresses: HashMap<String, usize>,
+}
+
+impl Redactor {
+    /// `users` are the user's login and real names, `host` and `home` those of the shell that asks.
+    pub fn new(step: &Record, users: &[String], host: &str, home: &str) -> Result<Redactor, aho_corasick::BuildError> {
+        let lists = [&step.header.job.step_nodes, &step.header.launch.allocation].into_iter().flatten();
+        let listed = lists.filter_map(|list| hostlist::expand(list)).flatten();
+        let others = step.supervisor.iter().map(|(host, ..)| host.clone()).chain([host.to_owned()]);
+        let (mut hosts, mut words) = (HashMap::new(), Vec::new());
+        for name in step.nodes.iter().map(|node| node.name.clone()).chain(listed).chain(others) {
+            let short = name.split('.').next().unwrap_or_default();
+            if !hosts.contains_key(short) {
+                let stand_in = format!("host{}", hosts.len() + 1);
+                words.push((short.to_owned(), stand_in.clone()));
+                hosts.insert(short.to_owned(), stand_in);
+            }
+        }
+        words.extend(users.iter().map(|user| (user.clone(), "USER".to_owned())));
+        words.extend(step.header.job.account.iter().map(|account| (account.clone(), "ACCOUNT".to_owned())));
+        words.push((step.header.key.cluster.clone(), "CLUSTER".to_owned()));
+
+        let programs = step.setups.iter().map(|setup| &setup.program).chain(&step.header.launch.launcher);
+        let files: Vec<&str> =
+            programs.flat_map(|program| program.path.iter().chain([&program.name])).map(String::as_str).collect();
+        let parents = files.iter().filter_map(|file| Some(file.rsplit_once('/')?.0));
+        let folders = step.setups.iter().map(|setup| setup.directory.as_str()).chain(parents).chain([home]);
+        let mut known_folders: Vec<String> =
+            folders.filter(|folder| folder.len() > 2 && !is_public(folder)).map(String::from).collect();
+        known_folders.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        known_folders.dedup();
+        // A project's folder is also named without its path. Plain words, such as "work", would be found everywhere.
+        let own =
+            step.setups.iter().map(|setup| setup.directory.as_str()).chain([home]).flat_map(|folder| folder.split('/'));
+        let is_telling = |name: &&str| {
+            name.len() > 3 && name.contains(char::is_alphabetic) && !name.chars().all(|c| c.is_ascii_lowercase())
+        };
+        words.extend(own.filter(is_telling).map(|name| (name.to_owned(), "DIR".to_owned())));
+        words.retain(|(word, _)| !word.is_empty());
+
+        let finder =
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(words.iter().map(|(word, _)| word))?;
+        let known_files = files.into_iter().map(|file| file_name(file).to_owned()).collect();
+        Ok(Redactor {
+            words,
+            finder,
+            hosts,
+            known_folders,
+            known_files,
+            folders: HashMap::new(),
+            addresses: HashMap::new(),
+        })
+    }
+
+    pub fn redact(&mut self, text: &str) -> String {
+        let bind = |text: &str| text.replace(' ', &BOUND_SPACE.to_string());
+        let text = COLOUR.replace_all(text, "");
+        let mut text = QUOTED_PATH.replace_all(&text, |found: &regex::Captures| bind(&found[0])).into_owned();
+        for folder in self.known_folders.iter().filter(|folder| folder.contains(' ')) {
+            text = text.replace(folder, &bind(folder));
+        }
+        let text = PATH.replace_all(&text, |found: &regex::Captures| self.path(&found[0])).replace(BOUND_SPACE, " ");
+        let (mut redacted, mut done) = (String::new(), 0);
+        for found in ADDRESS.find_iter(&text) {
+            if let Some(stand_in) = self.address(found.as_str()) {
+                redacted += &(self.names(&text[done..found.start()]) + &stand_in);
+                done = found.end();
+            }
+        }
+        redacted + &self.names(&text[done..])
+    }
+
+    fn path(&mut self, word: &str) -> String {
+        // A compiler's option, such as -L, before it; a full stop after it.
+        let start = if word.starts_with('-') && word.find('/') == Some(2) { 2 } else { 0 };
+        let path = word[start..].trim_end_matches(['.', '/']);
+        let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+        let plain = path.replace(BOUND_SPACE, " ");
+        let has_extension =
+            name.split('.').skip(1).any(|end| end.starts_with(char::is_alphabetic)) && !name.starts_with('.');
+        let is_file = !self.known_folders.contains(&plain) && (has_extension || self.known_files.contains(name));
+        // "I/O", a date and the module "gcc/12.2" are no paths.
+        let is_path = path.starts_with(['/', '.', '~', '$']) || is_file || folder.contains('/');
+        if !is_path
+            || !path.contains(char::is_alphabetic)
+            || is_public(path)
+            || (is_file && [".", "..", "~"].contains(&folder))
+        {
+            return word.to_owned();
+        }
+        let hidden = if is_file { folder } else { path };
+        let next = self.folders.len() + 1;
+        let number = self.folders.entry(hidden.trim_end_matches("/.").to_owned()).or_insert(next);
+        let root = if path.starts_with('/') { "/" } else { "" };
+        format!("{}{root}dir{number}{}", &word[..start], &word[start + hidden.len()..])
+    }
+
+    fn address(&mut self, found: &str) -> Option<String> {
+        if found.ends_with(']') {
+            let names = hostlist::expand(found).filter(|names| names.iter().any(|name| self.hosts.contains_key(name)));
+            let stand_in = |name: &String| self.hosts.get(name).map_or("host", String::as_str);
+            return names.map(|names| hostlist::compress(names.iter().map(stand_in)));
+        }
+        let next = self.addresses.len() + 1;
+        Some(format!("address{}", self.addresses.entry(found.to_owned()).or_insert(next)))
+    }
+
+    fn names(&self, text: &str) -> String {
+        let (mut redacted, mut done) = (String::new(), 0);
+        for found in self.finder.find_iter(text) {
+            let (word, stand_in) = &self.words[found.pattern()];
+            let (before, after) = (&text[..found.start()], &text[found.end()..]);
+            // `-n2` is an option, and `-wn2` names a node.
+            let continues = before.ends_with(" -")
+                || (before.ends_with(char::is_alphanumeric) && !before.ends_with(" -w") && !before.ends_with(" -x"));
+            if found.start() < done || continues || after.starts_with(char::is_alphanumeric) {
+                continue;
+            }
+            redacted += &text[done..found.start()];
+            redacted += stand_in;
+            done = found.end()
+                + DOMAIN.find(after).filter(|_| self.hosts.contains_key(word)).map_or(0, |domain| domain.len());
+        }
+        redacted + &text[done..]
+    }
+}
+
+fn is_public(path: &str) -> bool {
+    let is_within =
+        |folder: &&str| path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    PUBLIC_FOLDERS.iter().any(is_within) && !path.starts_with("/dev/shm/") && !path.contains("/root/")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use mpi_check_model::record::Setup;
+
+    fn redactor() -> Redactor {
+        let mut step = Record::default();
+        step.header.job.step_nodes = Some("n2,gpu-[08-10]".into());
+        step.setups.push(Setup { directory: "/scratch/wing v2/Run7".into(), ..Setup::default() });
+        Redactor::new(&step, &["ann".into()], "login", "/home/ann").unwrap()
+    }
+
+    #[test]
+    fn names_go_and_the_rest_stays() {
+        for (text, expected) in [
+            ("ann cannot open /home/ann/wing/mesh.dat.", "USER cannot open /dir1/mesh.dat."),
+            ("srun -n2 ./a.out on gpu-[08-09],n2 argv[1]", "srun -n2 ./a.out on host[2-3],host1 argv[1]"),
+            ("[gpu-10.hpc.example:77] 10.1.2.3:80 ann@uni.example", "[host4:77] address1:80 address2"),
+            ("\x1b[1mann\x1b[0m ran srun -wn2", "USER ran srun -whost1"),
+            ("PATH=/sw/acme/bin:/usr/bin:/sw/acme/bin", "PATH=/dir1:/usr/bin:/dir1"),
+            ("in /scratch/wing v2/Run7 (Run7), -L/sw/acme", "in /dir1 (DIR), -L/dir2"),
+            ("'/data/top secret/x.h5' cases/jet/in.txt", "'/dir1/x.h5' dir2/in.txt"),
+            ("I/O of gcc/12.2 on 1/2/2025 in /usr/lib/libz.so.1", "I/O of gcc/12.2 on 1/2/2025 in /usr/lib/libz.so.1"),
+        ] {
+            assert_eq!(redactor().redact(text), expected);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 128, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_surroundings_keep_a_name(before in "[ -&(-~é]{0,12}", after in "[ -&(-~é]{0,12}") {
+            let redacted = redactor().redact(&format!("{before} gpu-09 /proj/acme/a.c {after}"));
+            prop_assert!(!redacted.contains("gpu-09") && !redacted.contains("acme"), "{}", redacted);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! What fails at a site, from one-line summaries that hold nothing of the user's.
+
+mod tally;
+
+use mpi_check_model::record::Record;
+use mpi_check_model::summary::{Summary, is_label};
+use mpi_check_model::verdict::Finding;
+use mpi_check_model::{SECOND, hostlist};
+
+use crate::history;
+pub use tally::{Key, NodeRow, Row, Tally};
+
+pub fn summarize(step: &Record, cause: Option<&Finding>) -> Summary {
+    let end = step.ending.as_ref().map_or(step.header.started, |ending| ending.at);
+    let ranks = step.header.launch.tasks.unwrap_or(0);
+    let cores = f64::from(ranks) * f64::from(step.header.job.cpus_per_task.unwrap_or(1));
+    let first_node = cause.and_then(|cause| history::first_node(step, cause));
+    let nodes = || {
+        let planned = step.header.job.step_nodes.as_deref().and_then(hostlist::expand).unwrap_or_default();
+        hostlist::compress(planned.iter().chain(step.nodes.iter().map(|node| &node.name)))
+    };
+    let label = |text: Option<String>| text.filter(|text| is_label(text));
+    Summary {
+        at: end / SECOND,
+        partition: label(step.header.job.partition.clone()),
+        mpi: label(step.mpi().map(|mpi| mpi.title())),
+        ranks,
+        core_seconds: (cores * end.saturating_sub(step.header.started) as f64 / 1e3).round() / 1e3,
+        class: cause.map(|cause| cause.class),
+        code: label(cause.map(|cause| cause.code.clone())),
+        first_node: first_node.map(str::to_owned),
+        nodes: first_node.map(|_| nodes()),
+    }
+}

@@ -1,0 +1,89 @@
+//! The memory cgroup of a task, under cgroup v1 and v2.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use mpi_check_model::record::Memory;
+
+use super::Pid;
+
+/// What the two versions call the same things.
+struct Names {
+    mount: &'static str,
+    events: &'static str,
+    limit: &'static str,
+    peak: &'static str,
+}
+
+const V1: Names = Names {
+    mount: "/sys/fs/cgroup/memory",
+    events: "memory.oom_control",
+    limit: "memory.limit_in_bytes",
+    peak: "memory.max_usage_in_bytes",
+};
+const V2: Names = Names { mount: "/sys/fs/cgroup", events: "memory.events", limit: "memory.max", peak: "memory.peak" };
+
+/// Version 1 writes "no limit" as a number close to 2^63.
+const NO_LIMIT: u64 = 1 << 62;
+
+pub struct MemoryCgroup {
+    pub folder: PathBuf,
+    names: &'static Names,
+}
+
+impl MemoryCgroup {
+    pub fn of(pid: Pid) -> Option<MemoryCgroup> {
+        MemoryCgroup::named_in(&fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?, Path::new("/"))
+    }
+
+    fn named_in(cgroups: &str, root: &Path) -> Option<MemoryCgroup> {
+        let path_of = |controller: &str| {
+            let lines = cgroups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+            lines
+                .filter(|(controllers, _)| controllers.split(',').any(|name| name == controller))
+                .map(|(_, path)| path)
+                .next()
+        };
+        let (names, path) = path_of("memory").map(|path| (&V1, path)).or_else(|| Some((&V2, path_of("")?)))?;
+        Some(MemoryCgroup { folder: root.join(format!("{}{path}", &names.mount[1..])), names })
+    }
+
+    /// How many of its processes the kernel has killed for memory, be the limit its own or the node's.
+    pub fn oom_kills(&self) -> Option<u64> {
+        let events = fs::read_to_string(self.folder.join(self.names.events)).ok()?;
+        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    }
+
+    /// The tightest limit above the task, and the peak that was counted against it.
+    pub fn usage(&self, oom_kills: u64) -> Memory {
+        let number = |folder: &Path, name: &str| fs::read_to_string(folder.join(name)).ok()?.trim().parse::<u64>().ok();
+        let limits = self.folder.ancestors().filter_map(|folder| Some((number(folder, self.names.limit)?, folder)));
+        let tightest = limits.filter(|(limit, _)| *limit < NO_LIMIT).min_by_key(|(limit, _)| *limit);
+        let peak = number(tightest.map_or(&self.folder, |(_, folder)| folder), self.names.peak);
+        Memory { oom_kills, limit: tightest.map(|(limit, _)| limit), peak }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    // Simulated, for hosts whose kernel runs version 1; the end-to-end tests read whichever is real.
+    #[test]
+    fn version_2_limits_are_found_above_the_task() {
+        let root = tempfile::tempdir().unwrap();
+        let user = root.path().join("sys/fs/cgroup/job_1/step_0/user");
+        fs::create_dir_all(user.join("task_0")).unwrap();
+        for (file, text) in [
+            ("task_0/memory.events", "oom 1\noom_kill 2\noom_group_kill 0\n"),
+            ("task_0/memory.max", "max\n"),
+            ("memory.max", "2048\n"),
+            ("memory.peak", "2000\n"),
+        ] {
+            fs::write(user.join(file), text).unwrap();
+        }
+        let cgroup = MemoryCgroup::named_in("0::/job_1/step_0/user/task_0\n", root.path()).unwrap();
+        let usage = cgroup.usage(cgroup.oom_kills().unwrap());
+        assert_eq!(usage, Memory { oom_kills: 2, limit: Some(2048), peak: Some(2000) });
+    }
+}

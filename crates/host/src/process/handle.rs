@@ -1,0 +1,76 @@
+//! A hold on one process that a reused pid cannot fool.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use mpi_check_model::record::Exit;
+use rustix::process::{PidfdFlags, Signal};
+
+use super::Pid;
+
+/// `struct pidfd_info` in its first, 64-byte version.
+#[repr(C)]
+#[derive(Default)]
+struct PidfdInfo {
+    mask: u64,
+    cgroup: u64,
+    ids: [u32; 11],
+    wait_status: i32,
+}
+
+const PIDFD_GET_INFO: u32 = 0xc040_ff0b;
+const PIDFD_INFO_EXIT: u64 = 1 << 3;
+
+pub struct Handle {
+    pub pid: Pid,
+    /// In clock ticks since boot. With the pid it names the process where the kernel has no pidfd (before 5.3).
+    pub birth: u64,
+    descriptor: Option<OwnedFd>,
+}
+
+impl Handle {
+    pub fn open(pid: Pid) -> Option<Handle> {
+        let descriptor = rustix::process::pidfd_open(to_rustix(pid)?, PidfdFlags::empty()).ok();
+        Some(Handle { pid, birth: super::stat(pid)?.starttime, descriptor })
+    }
+
+    /// Becomes readable when the process ends.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.descriptor.as_ref().map(AsFd::as_fd)
+    }
+
+    fn stat(&self) -> Option<procfs::process::Stat> {
+        super::stat(self.pid).filter(|stat| stat.starttime == self.birth)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.stat().is_some_and(|stat| super::is_alive(&stat))
+    }
+
+    /// How an ended process ended. `/proc` tells until its parent reaps it; Linux 6.15 and later tell after that.
+    pub fn exit(&self) -> Exit {
+        let unreaped = self.stat().filter(|stat| stat.state == 'Z').and_then(|stat| stat.exit_code);
+        unreaped.or_else(|| self.reaped_status()).map_or(Exit::Unknown, Exit::from_wait_status)
+    }
+
+    fn reaped_status(&self) -> Option<i32> {
+        let mut info = PidfdInfo { mask: PIDFD_INFO_EXIT, ..PidfdInfo::default() };
+        // SAFETY: the request encodes the size of `info`, so the kernel writes nothing beyond it.
+        let result = unsafe { libc::ioctl(self.descriptor()?.as_raw_fd(), PIDFD_GET_INFO as _, &raw mut info) };
+        (result == 0 && info.mask & PIDFD_INFO_EXIT != 0).then_some(info.wait_status)
+    }
+
+    /// Whether it was still there to be signalled.
+    pub fn signal(&self, signal: Signal) -> bool {
+        match self.descriptor() {
+            Some(descriptor) => rustix::process::pidfd_send_signal(descriptor, signal).is_ok(),
+            None => {
+                self.is_alive()
+                    && to_rustix(self.pid).is_some_and(|pid| rustix::process::kill_process(pid, signal).is_ok())
+            }
+        }
+    }
+}
+
+fn to_rustix(pid: Pid) -> Option<rustix::process::Pid> {
+    rustix::process::Pid::from_raw(pid.try_into().ok()?)
+}

@@ -1,0 +1,70 @@
+//! Where a process's output goes.
+
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+pub use mpi_check_model::OutputFile;
+
+use super::Pid;
+
+/// The end of a file that a process writes to, as text.
+pub fn file_tail(output: &OutputFile, bytes: usize) -> String {
+    let read = || {
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&output.path).ok()?;
+        let length = file.metadata().ok()?.len();
+        let start = length.saturating_sub(bytes as u64).max(output.from.min(length));
+        let mut tail = vec![0; (length - start) as usize];
+        file.read_exact_at(&mut tail, start).ok().map(|()| tail)
+    };
+    tail_text(&read().unwrap_or_default(), bytes)
+}
+
+/// A tail as text. One that fills its `capacity` begins in mid-line, and that torn line is dropped.
+pub fn tail_text(tail: &[u8], capacity: usize) -> String {
+    let torn =
+        tail.iter().position(|&byte| byte == b'\n').filter(|&end| tail.len() >= capacity && end + 1 < tail.len());
+    String::from_utf8_lossy(&tail[torn.map_or(0, |end| end + 1)..]).into_owned()
+}
+
+/// A way to add lines to a task's standard error, which for a batch script is the job's output.
+#[derive(Clone, Debug)]
+pub struct JobOutput {
+    /// The file if it is one, since the task may be gone by the time there is a verdict.
+    path: PathBuf,
+}
+
+impl From<&OutputFile> for JobOutput {
+    fn from(file: &OutputFile) -> JobOutput {
+        JobOutput { path: file.path.clone() }
+    }
+}
+
+impl JobOutput {
+    pub fn of(pid: Pid) -> JobOutput {
+        JobOutput { path: format!("/proc/{pid}/fd/2").into() }
+    }
+
+    pub fn append(&self, text: &str) {
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+        // There is nowhere left to report a failure to print.
+        let _ = OpenOptions::new()
+            .append(true)
+            .custom_flags(flags)
+            .open(&self.path)
+            .and_then(|mut file: File| file.write_all(text.as_bytes()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_full_tail_loses_its_first_line() {
+        assert_eq!(tail_text(b"rn\nwhole\n", 9), "whole\n");
+        assert_eq!(tail_text(b"one\ntwo\n", 9), "one\ntwo\n");
+        assert_eq!(tail_text(b"one long\n", 9), "one long\n");
+    }
+}

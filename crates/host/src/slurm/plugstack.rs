@@ -1,0 +1,49 @@
+//! Our line in plugstack.conf.
+
+use std::path::{Path, PathBuf};
+
+use mpi_check_model::Environment;
+
+use super::conf::{self, SlurmConf};
+
+pub const PLUGIN: &str = "spank_mpi_check.so";
+/// Deeper than any real nesting of `include`, so that a loop ends.
+const MOST_NESTED: usize = 4;
+
+pub struct PluginLine {
+    /// The file and line where it stands.
+    pub place: String,
+    pub is_required: bool,
+    /// As written: Slurm looks for a bare name in its `PluginDir`.
+    pub plugin: PathBuf,
+    pub config: Option<PathBuf>,
+}
+
+/// `None` where this host has no slurm.conf.
+pub fn file(environment: &Environment) -> Option<PathBuf> {
+    let conf = SlurmConf::find(environment)?;
+    Some(conf.path.with_file_name("").join(conf.get("PlugStackConfig").unwrap_or("plugstack.conf")))
+}
+
+pub fn find(file: &Path) -> Option<PluginLine> {
+    search(file, MOST_NESTED)
+}
+
+fn search(file: &Path, depth: usize) -> Option<PluginLine> {
+    conf::read(file)?.lines().zip(1..).find_map(|(line, number)| {
+        let words: Vec<&str> = line.split('#').next()?.split_whitespace().collect();
+        match words.as_slice() {
+            ["include", pattern] => {
+                let included = glob::glob(file.with_file_name("").join(pattern).to_str()?).ok()?;
+                included.flatten().find_map(|file| search(&file, depth.checked_sub(1)?))
+            }
+            [need, plugin, arguments @ ..] if plugin.ends_with(PLUGIN) => Some(PluginLine {
+                place: format!("{}:{number}", file.display()),
+                is_required: *need == "required",
+                plugin: plugin.into(),
+                config: arguments.iter().find_map(|argument| argument.strip_prefix("config=")).map(PathBuf::from),
+            }),
+            _ => None,
+        }
+    })
+}

@@ -1,0 +1,73 @@
+//! One thing that was seen. Launch checks, records and logs all become these, so that one engine ranks them.
+
+use serde::Deserialize;
+
+use crate::rankset::RankSet;
+use crate::verdict::{Confidence, Evidence, Fix};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observation {
+    /// A code of the cause catalogue, which gives the class, the page and the default fix.
+    pub code: String,
+    pub role: Role,
+    pub confidence: Confidence,
+    /// The kind of evidence, from 0 to 100. Among causes the highest wins, and only then the earliest.
+    pub weight: u8,
+    /// Its place in time among observations of the same source: a line number or a timestamp.
+    pub order: u64,
+    /// Empty where unknown. Several ranks mean that none of them was first.
+    pub ranks: RankSet,
+    pub nodes: Vec<String>,
+    /// A clause that can follow "failed: ", without a full stop.
+    pub summary: String,
+    pub details: Vec<String>,
+    pub evidence: Vec<Evidence>,
+    /// How many lines of output it stands for.
+    pub lines: u64,
+    /// A fix more precise than the catalogue's.
+    pub fix: Option<Fix>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// It can be why the job failed.
+    Cause,
+    /// Worth saying, though the job may work. It becomes the cause of a failure that nothing else explains.
+    Warning,
+    /// A consequence of another failure.
+    Fallout,
+    Harmless,
+}
+
+impl Observation {
+    /// The weight of what the launch check or the record shows directly, above any signature in a log.
+    pub const MEASURED: u8 = 95;
+
+    pub fn new(code: &str, role: Role, confidence: Confidence, summary: impl Into<String>) -> Observation {
+        Observation {
+            code: code.to_owned(),
+            role,
+            confidence,
+            weight: Observation::MEASURED,
+            order: 0,
+            ranks: RankSet::default(),
+            nodes: Vec::new(),
+            summary: summary.into(),
+            details: Vec::new(),
+            evidence: Vec::new(),
+            lines: 0,
+            fix: None,
+        }
+    }
+
+    /// Whether a launch is told of it. What is harmless or only possible is left to `explain`.
+    pub fn is_worth_saying(&self) -> bool {
+        matches!(self.role, Role::Cause | Role::Warning) && self.confidence > Confidence::Possible
+    }
+
+    /// Whether `strict` refuses a launch of which this was observed.
+    pub fn is_fatal(&self) -> bool {
+        self.role == Role::Cause && self.confidence == Confidence::Certain
+    }
+}

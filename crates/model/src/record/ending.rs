@@ -1,0 +1,41 @@
+//! How a launch ended, as seen from outside its ranks.
+
+use mpi_check_protocol::Micros;
+use serde::{Deserialize, Serialize};
+
+use super::node::Exit;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ending {
+    pub at: Micros,
+    /// How `srun` or `mpirun` ended; `None` where nobody was left to see it.
+    pub exit: Option<Exit>,
+    /// A signal that `mpi-check run` was sent and passed on, and when.
+    pub interrupted_by: Option<i32>,
+    pub signalled: Option<Micros>,
+    pub stopped: Option<Stop>,
+    pub stopped_at: Option<Micros>,
+    /// Asked only where ranks were killed or never reported.
+    pub scheduler: Option<SchedulerView>,
+}
+
+/// Why mpi-check itself ended the step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    Refused,
+    #[serde(other)]
+    Stuck,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SchedulerView {
+    /// As Slurm names them: `TIMEOUT`, `COMPLETING`; `TimeLimit`, `NodeDown`.
+    pub state: String,
+    pub reason: String,
+    pub preempted: bool,
+    /// Those of the step's nodes that Slurm has lost.
+    pub down_nodes: Vec<String>,
+}

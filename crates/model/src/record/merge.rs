@@ -1,0 +1,102 @@
+//! Joins the parts of a step into one record.
+
+use std::collections::HashSet;
+use std::mem;
+
+use super::{Node, Record, Setup};
+use crate::rankset::RankSet;
+
+/// A step with more ranks than this keeps no pids, times or output if it succeeded.
+const DETAILED_RANKS: u32 = 4096;
+
+impl Record {
+    pub fn merge(&mut self, mut part: Record) {
+        if part.header.supervised && !self.header.supervised {
+            mem::swap(&mut self.header.launch, &mut part.header.launch);
+            mem::swap(&mut self.header.key, &mut part.header.key);
+            (self.header.supervised, self.header.mode) = (true, part.header.mode);
+        }
+        // srun tells the supervisor of its first heterogeneous component only, and mpirun tells it nothing.
+        self.header.launch.tasks = self.header.launch.tasks.max(part.header.launch.tasks);
+        self.header.launch.nodes = self.header.launch.nodes.max(part.header.launch.nodes);
+        let (job, other) = (&mut self.header.job, part.header.job);
+        job.scheduler = job.scheduler.take().or(other.scheduler);
+        job.id = job.id.take().or(other.id);
+        job.name = job.name.take().or(other.name);
+        job.partition = job.partition.take().or(other.partition);
+        job.account = job.account.take().or(other.account);
+        job.step_nodes = job.step_nodes.take().or(other.step_nodes);
+        job.cpus_per_task = job.cpus_per_task.or(other.cpus_per_task);
+        job.unused_tasks = job.unused_tasks.or(other.unused_tasks);
+        self.supervisor = self.supervisor.take().or(part.supervisor);
+        self.takes_requests |= part.takes_requests;
+        self.header.slurm_steps.extend(part.header.slurm_steps);
+        self.header.slurm_steps.sort_unstable();
+        self.header.slurm_steps.dedup();
+        self.header.started = self.header.started.min(part.header.started);
+        self.header.time_limit = self.header.time_limit.or(part.header.time_limit);
+        self.ending = self.ending.take().or(part.ending);
+        self.launcher_output.push_str(&part.launcher_output);
+        let indices: Vec<usize> = part.setups.into_iter().map(|setup| self.add_setup(setup)).collect();
+        for mut node in part.nodes {
+            node.groups
+                .iter_mut()
+                .for_each(|group| group.setup = indices.get(group.setup).copied().unwrap_or(usize::MAX));
+            self.nodes.push(node);
+        }
+        self.stacks.extend(part.stacks);
+        self.crashes.extend(part.crashes);
+        self.parts.extend(part.parts);
+    }
+
+    /// Takes in what nodes reported after the step was merged, in place of their earlier accounts.
+    pub fn take_late_nodes(&mut self, mut late: Record) {
+        let first_rank = |node: &Node| node.groups.first().and_then(|group| group.ranks.first());
+        let identity = |node: &Node| (node.name.clone(), first_rank(node));
+        let newer: HashSet<_> = late.nodes.iter().map(identity).collect();
+        self.nodes.retain(|node| !newer.contains(&identity(node)));
+        late.stacks.clear();
+        late.launcher_output.clear();
+        self.merge(late);
+    }
+
+    /// Its index. Setups that differ only in how many libraries had been loaded when they were seen are one.
+    pub fn add_setup(&mut self, mut setup: Setup) -> usize {
+        let libraries = mem::take(&mut setup.program.libraries);
+        let is_same = |known: &mut Setup| {
+            let own = mem::take(&mut known.program.libraries);
+            let same = *known == setup;
+            known.program.libraries = own;
+            same
+        };
+        let index = self.setups.iter_mut().position(is_same).unwrap_or(self.setups.len());
+        if index == self.setups.len() {
+            self.setups.push(setup);
+        }
+        let known = &mut self.setups[index].program.libraries;
+        if libraries.len() > known.len() {
+            *known = libraries;
+        }
+        index
+    }
+
+    /// Drops what nobody needs of a large step that succeeded.
+    pub fn condense(&mut self) {
+        let succeeded = self.is_complete() && self.groups().all(|(_, group)| !group.status.is_failure());
+        if !succeeded || self.header.launch.tasks <= Some(DETAILED_RANKS) {
+            return;
+        }
+        for node in &mut self.nodes {
+            node.memory = None;
+            node.groups.sort_by_key(|group| group.setup);
+            node.groups.iter_mut().for_each(|group| (group.stdout, group.stderr, group.lives) = Default::default());
+            node.groups.dedup_by(|next, kept| {
+                let same = (next.setup, next.status) == (kept.setup, kept.status);
+                if same {
+                    kept.ranks = RankSet::union([&kept.ranks, &next.ranks]);
+                }
+                same
+            });
+        }
+    }
+}

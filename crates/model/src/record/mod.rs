@@ -1,0 +1,21 @@
+//! What happened in a step: facts only, so that a newer release can explain an old job better.
+//!
+//! The supervisor and each node write a part, in the same format as the whole; [`Record::merge`] joins them.
+
+mod crash;
+mod ending;
+mod header;
+mod key;
+mod limits;
+mod merge;
+mod node;
+mod setup;
+mod step;
+
+pub use crash::Crash;
+pub use ending::{Ending, SchedulerView, Stop};
+pub use header::{Header, Job};
+pub use key::{BATCH, JobSpec, LAUNCHER_STEP, NotAJob, StepKey, age_order};
+pub use node::{Exit, Group, Leftover, Life, Memory, Node, RankReport, RankStatus};
+pub use setup::Setup;
+pub use step::{Archive, FORMAT, Record, mentions_mpi};

@@ -1,0 +1,169 @@
+//! The whole record of a step.
+
+use mpi_check_protocol::Micros;
+use serde::{Deserialize, Serialize};
+
+use super::crash::Crash;
+use super::ending::{Ending, Stop};
+use super::header::Header;
+use super::key::{BATCH, LAUNCHER_STEP, StepKey};
+use super::node::{Group, Node};
+use super::setup::Setup;
+use crate::is_default;
+use crate::launch::{Basis, Placement};
+use crate::program::{Kind, MpiStack};
+use crate::rankset::RankSet;
+use crate::snapshot::Snapshot;
+
+/// Raised only when a field changes its meaning. New fields are optional, and readers ignore those they do not know.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    #[serde(flatten)]
+    pub header: Header,
+    /// Its watchers take requests through the store, as they do under `run` and `trace`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub takes_requests: bool,
+    /// Under `run`: its host, pid and birth in clock ticks, by which to tell whether it still runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub supervisor: Option<(String, u32, u64)>,
+    /// `None` while it runs, and for ever if its supervisor was killed.
+    #[serde(default)]
+    pub ending: Option<Ending>,
+    /// The last of what `mpirun` printed, which includes its ranks' output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launcher_output: String,
+    /// The path and the end of a log file in which the program told of an error that it did not print.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own_log: Option<(String, String)>,
+    /// Each different setup once; groups of ranks refer to them by index.
+    #[serde(default)]
+    pub setups: Vec<Setup>,
+    #[serde(default)]
+    pub nodes: Vec<Node>,
+    /// The last samples of the ranks' stacks, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stacks: Vec<Snapshot>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crashes: Vec<Crash>,
+    /// The files that it was merged from.
+    #[serde(skip)]
+    pub parts: Vec<String>,
+}
+
+impl Record {
+    pub fn new(key: StepKey, started: Micros) -> Record {
+        Record::from(Header::new(key, started))
+    }
+
+    /// The step as Slurm names it. A launch by `mpirun` goes by its daemons' step, or else by the step it was typed in.
+    pub fn step_name(&self) -> &str {
+        let numbered = self.header.slurm_steps.iter().rfind(|step| step.parse::<u32>().is_ok());
+        numbered.or(self.header.slurm_steps.first()).unwrap_or(&self.header.key.step)
+    }
+
+    /// `4711.0`.
+    pub fn name(&self) -> String {
+        match self.step_name() {
+            step if step.starts_with(LAUNCHER_STEP) => self.header.key.job_name().to_owned(),
+            step => format!("{}.{step}", self.header.key.job_name()),
+        }
+    }
+
+    pub fn is_batch(&self) -> bool {
+        self.header.key.step == BATCH
+    }
+
+    pub fn is_named(&self, step: &str) -> bool {
+        self.header.key.step == step || self.header.slurm_steps.iter().any(|own| own == step)
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = (&Node, &Group)> {
+        self.nodes.iter().flat_map(|node| node.groups.iter().map(move |group| (node, group)))
+    }
+
+    pub fn ranks_where(&self, wanted: impl Fn(&Group) -> bool) -> RankSet {
+        RankSet::union(self.groups().filter(|(_, group)| wanted(group)).map(|(_, group)| &group.ranks))
+    }
+
+    /// The ranks of which no node has told.
+    pub fn unreported_ranks(&self) -> RankSet {
+        RankSet::world(self.header.launch.tasks.unwrap_or(0)).without(&self.ranks_where(|_| true))
+    }
+
+    /// Whether every node has told how all of its ranks ended.
+    pub fn nodes_have_finished(&self) -> bool {
+        !self.nodes.is_empty() && self.nodes.iter().all(|node| node.complete) && self.unreported_ranks().is_empty()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        let refused_at_once = self.nodes.is_empty() && self.stopped() == Some(Stop::Refused);
+        refused_at_once
+            || (self.ending.as_ref().is_some_and(|ending| ending.exit.is_some()) && self.nodes_have_finished())
+    }
+
+    pub fn stopped(&self) -> Option<Stop> {
+        self.ending.as_ref()?.stopped
+    }
+
+    /// The setup that best stands for the step: what the nodes saw before what was predicted, MPI before none,
+    /// and ranks before their daemon.
+    pub fn main_setup(&self) -> Option<&Setup> {
+        self.setups.iter().min_by_key(|setup| {
+            (setup.program.mpi.is_none(), setup.program.kind == Kind::Daemon, setup.basis == Basis::Submission)
+        })
+    }
+
+    pub fn mpi(&self) -> Option<&MpiStack> {
+        self.main_setup()?.program.mpi.as_ref()
+    }
+
+    pub fn uses_mpi(&self) -> bool {
+        self.header.launch.launcher.is_some()
+            || self.setups.iter().any(|setup| setup.program.starts_mpi)
+            || self.groups().any(|(_, group)| group.status.is_failure() && mentions_mpi(&group.stderr))
+    }
+
+    /// The nodes' check is the authority; what was predicted at submission counts only until one has reported.
+    pub fn placements(&self) -> Vec<Placement<'_>> {
+        let mut users: Vec<(Vec<&RankSet>, Vec<&str>)> = vec![Default::default(); self.setups.len()];
+        for (node, group) in self.groups() {
+            let Some((ranks, nodes)) = users.get_mut(group.setup) else { continue };
+            ranks.push(&group.ranks);
+            nodes.extend(Some(node.name.as_str()).filter(|name| nodes.last() != Some(name)));
+        }
+        let reported = users.iter().any(|(ranks, _)| !ranks.is_empty());
+        let used = self.setups.iter().zip(users).filter(|(_, (ranks, _))| !reported || !ranks.is_empty());
+        used.map(|(setup, (ranks, nodes))| Placement {
+            program: &setup.program,
+            basis: setup.basis,
+            environment: &setup.environment,
+            ranks: RankSet::union(ranks),
+            nodes,
+        })
+        .collect()
+    }
+}
+
+/// Whether a failed rank's output shows that it uses MPI, whose libraries name their calls or themselves in their errors.
+pub fn mentions_mpi(output: &str) -> bool {
+    ["MPI_Init", "MPIR_", "MPI_Abort", "MPI_ABORT", "/libmpi", "*** Process received signal ***"]
+        .iter()
+        .any(|name| output.contains(name))
+}
+
+impl From<Header> for Record {
+    fn from(header: Header) -> Record {
+        Record { format: FORMAT, header, ..Record::default() }
+    }
+}
+
+/// A user's earlier steps.
+pub trait Archive {
+    /// The latest submitted first.
+    fn keys(&self) -> Vec<StepKey>;
+    /// `None` for a record that cannot be read.
+    fn record(&self, key: &StepKey) -> Option<Record>;
+}

@@ -1,0 +1,73 @@
+//! Small helpers for the words of messages.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+/// A command as a user would paste it into a shell.
+pub fn shell_line(words: &[String]) -> String {
+    words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+}
+
+fn shell_word(word: &str) -> Cow<'_, str> {
+    // shlex would also quote `--mpi=pmi2`, which is right but looks odd to paste.
+    let plain = |c: char| c.is_alphanumeric() || "-_=+/.,:@%".contains(c);
+    if !word.is_empty() && word.chars().all(plain) {
+        return word.into();
+    }
+    shlex::try_quote(word).unwrap_or(word.into())
+}
+
+/// Shows control characters as escapes, so that a user's text cannot drive a terminal or forge a line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let unsafe_to_show =
+        |c: char| (c.is_control() && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.chars().any(unsafe_to_show) {
+        return text.into();
+    }
+    text.chars().map(|c| if unsafe_to_show(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// "1 line", "38 lines".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A length of time, to the precision that a person cares about.
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        0..10 => format!("{:.1} s", time.as_secs_f64()),
+        seconds @ 10..120 => format!("{seconds} s"),
+        seconds @ 120..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+/// An amount of memory or storage.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        0..0x10_0000 => format!("{} KiB", bytes >> 10),
+        0x10_0000..0x8000_0000 => format!("{} MiB", bytes >> 20),
+        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+    }
+}
+
+/// The last part of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_words_that_need_it_are_quoted() {
+        let words = ["srun", "--mpi=pmi2", "a b", "$(x)", ""].map(String::from);
+        assert_eq!(shell_line(&words), "srun --mpi=pmi2 'a b' '$(x)' ''");
+    }
+
+    #[test]
+    fn escapes_cannot_reach_the_terminal() {
+        assert_eq!(printable("a\x1b[2J\nb\u{9b}é"), "a\\u{1b}[2J\\nb\\u{9b}é");
+    }
+}

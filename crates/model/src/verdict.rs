@@ -1,0 +1,136 @@
+//! The answer of `explain` and `check`, as data. Its JSON is a stable interface; renderers only draw it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::rankset::RankSet;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Verdict {
+    pub outcome: Outcome,
+    /// False where some of the evidence is known to be missing, as when a node never reported.
+    pub complete: bool,
+    /// `None` where nothing shows a failure.
+    pub cause: Option<Finding>,
+    /// Independent problems and warnings.
+    pub also: Vec<Finding>,
+    /// Consequences of the cause.
+    pub fallout: Vec<Finding>,
+    /// Noise that looks alarming and is not.
+    pub harmless: Vec<Finding>,
+    /// What the user's earlier jobs add: a change since it last worked, a node that keeps failing first.
+    pub history: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Ok,
+    Failed,
+    Running,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub class: Class,
+    pub code: String,
+    pub owner: Owner,
+    pub confidence: Confidence,
+    /// `None` where it is unknown, or where no rank was first.
+    pub rank: Option<u32>,
+    pub node: Option<String>,
+    /// Every rank that it concerns, where known.
+    pub ranks: RankSet,
+    /// A clause that can follow "failed: ", without a full stop.
+    pub summary: String,
+    /// Further lines for the reader, such as where it crashed.
+    pub details: Vec<String>,
+    pub evidence: Vec<Evidence>,
+    /// How many lines of output it stands for.
+    pub lines: u64,
+    pub fix: Fix,
+    /// The site's own words on this code, and its page.
+    pub advice: Option<String>,
+    pub link: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Evidence {
+    /// Where it stands: `job.out:12`, `stderr of rank 2`.
+    pub source: String,
+    /// Quoted as found; it may span lines.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Fix {
+    pub text: String,
+    pub command: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Confidence {
+    Possible,
+    Likely,
+    Certain,
+}
+
+/// The coarse kind of a cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Class {
+    PmiMismatch,
+    LauncherMismatch,
+    AbiMismatch,
+    MissingLibrary,
+    ExecFailure,
+    IllegalInstruction,
+    Slots,
+    RankCrash,
+    AppError,
+    MpiUsage,
+    Hang,
+    Orphans,
+    OutOfMemory,
+    TimeLimit,
+    Cancelled,
+    Memlock,
+    ResourceLimit,
+    NodeFailure,
+    Fabric,
+    Filesystem,
+    Gpu,
+    Unknown,
+}
+
+impl std::fmt::Display for Class {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Whose problem a cause is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Owner {
+    Program,
+    Launch,
+    Limit,
+    Cluster,
+    /// Fallout, noise, or a failure that the evidence does not place.
+    None,
+}
+
+impl Owner {
+    /// Where the problem lies, as words that can follow "The problem is in ".
+    pub fn place(self) -> Option<&'static str> {
+        match self {
+            Owner::Program => Some("the program or its input"),
+            Owner::Launch => Some("how the job was started"),
+            Owner::Limit => Some("a limit that the job reached"),
+            Owner::Cluster => Some("the cluster, not in your job"),
+            Owner::None => None,
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Our lines in a job's output.
+
+pub mod problem;
+pub mod verdict;
+
+use std::io::{self, Write};
+
+use mpi_check_model::text::printable;
+
+/// Our lines as they appear among a job's own. An empty one only ends a line that the job left unfinished.
+pub fn prefixed(lines: &[String]) -> String {
+    let prefix = |line: &String| if line.is_empty() { "" } else { "mpi-check: " };
+    lines.iter().map(|line| format!("{}{}\n", prefix(line), printable(line))).collect()
+}
+
+/// Says something on standard error, in one write so that the ranks' output cannot tear it.
+pub fn say(lines: &[String]) {
+    // There is nowhere left to report a failure to print.
+    let _ = io::stderr().write_all(prefixed(lines).as_bytes());
+}

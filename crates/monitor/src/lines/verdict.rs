@@ -1,0 +1,44 @@
+//! A verdict in the few lines that end a job's output.
+
+use mpi_check_model::text::{count, shell_line};
+use mpi_check_model::verdict::{Finding, Outcome, Verdict};
+
+/// The most findings that each list shows.
+pub const LISTED: usize = 3;
+
+/// The few lines that end a failed step's output, for [`say`](super::say). Empty where there is nothing to say.
+pub fn brief(subject: &str, verdict: &Verdict) -> Vec<String> {
+    let Some(cause) = &verdict.cause else {
+        return verdict.also.iter().take(LISTED).map(|warning| format!("warning: {}", warning.summary)).collect();
+    };
+    let mut rest: Vec<String> = cause.details.iter().take(2).cloned().collect();
+    rest.extend(verdict.also.first().map(|other| format!("also: {}", other.summary)));
+    rest.extend(verdict.fallout.first().map(|fallout| format!("fallout: {}", folded(fallout))));
+    rest.extend(verdict.history.iter().cloned());
+    rest.extend(Some(cause.fix.text.clone()).filter(|text| !text.is_empty()));
+    rest.extend(cause.fix.command.as_deref().map(|command| format!("  {}", shell_line(command))));
+    rest.extend(site_advice(cause));
+    [headline(subject, verdict)].into_iter().chain(rest.iter().map(|line| format!("  {line}"))).collect()
+}
+
+pub fn headline(subject: &str, verdict: &Verdict) -> String {
+    match (&verdict.cause, verdict.outcome) {
+        (Some(cause), Outcome::Running) => format!("{subject} is in trouble: {}", cause.summary),
+        (Some(cause), _) => format!("{subject} failed: {}", cause.summary),
+        (None, Outcome::Ok) => format!("{subject} ended well"),
+        (None, Outcome::Running) => format!("{subject} is running, and nothing shows a failure"),
+        (None, _) => format!("{subject} shows no failure"),
+    }
+}
+
+pub fn folded(finding: &Finding) -> String {
+    match finding.lines {
+        0 | 1 => finding.summary.clone(),
+        lines => format!("{} ({})", finding.summary, count(lines, "line")),
+    }
+}
+
+pub fn site_advice(finding: &Finding) -> Option<String> {
+    let parts: Vec<&str> = [&finding.advice, &finding.link].into_iter().flatten().map(|part| part.trim()).collect();
+    (!parts.is_empty()).then(|| parts.join(" ").replace('\n', " "))
+}

@@ -1,0 +1,284 @@
+//! The check of a whole `srun` or `mpirun` line before it starts, where it was typed.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use mpi_check_analysis::inspect::command::getopt::Unknown;
+use mpi_check_analysis::inspect::command::{MpirunLine, Task, Wrapper};
+use mpi_check_analysis::inspect::{Inspector, read_line, script_interpreter};
+use mpi_check_analysis::launch;
+use mpi_check_analysis::launch::srun::{Component, SrunLine};
+use mpi_check_analysis::launch::{Prepared, Repair, code, multi_prog};
+use mpi_check_host::slurm::conf::SlurmConf;
+use mpi_check_host::slurm::{conf, pmi};
+use mpi_check_host::{process, slurm};
+use mpi_check_model::Environment;
+use mpi_check_model::config::Config;
+use mpi_check_model::launch::{Basis, Launch, Placement};
+use mpi_check_model::observation::Observation;
+use mpi_check_model::program::{Fault, Kind, Program};
+use mpi_check_model::rankset::RankSet;
+use mpi_check_model::text::file_name;
+
+/// A multi-prog file with more different commands than this is left to the nodes.
+const MAX_PROGRAMS: usize = 64;
+
+#[derive(Clone)]
+pub struct Request {
+    /// From `srun` or `mpirun` on.
+    pub line: Vec<String>,
+    pub environment: Environment,
+    pub directory: PathBuf,
+    pub told: Option<Told>,
+}
+
+/// What the plugin learned inside `srun`.
+#[derive(Clone)]
+pub struct Told {
+    /// `optind` of the first component. It points past a `--`.
+    pub command_index: usize,
+    /// The effective type, or `none`.
+    pub pmi: String,
+    pub pmi_chosen: bool,
+    pub srun: PathBuf,
+}
+
+pub struct Preflight {
+    pub launch: Launch,
+    /// The parsed line, if it is a launcher's.
+    pub mpirun: Option<MpirunLine>,
+    /// Why the programs could not be told. Nothing is judged then.
+    pub unclear: Option<String>,
+    /// One for each component, multi-prog line or segment.
+    prepared: Vec<Prepared>,
+    pub basis: Basis,
+    /// The host that gets all ranks, where that is known.
+    host: Option<String>,
+    /// The `srun` to ask for its types, until it has been asked.
+    srun: Option<PathBuf>,
+    /// What that `srun` needs to find itself and its config.
+    slurm_variables: Environment,
+}
+
+impl Preflight {
+    /// Fails only on a line that is no launch at all.
+    pub fn new(request: Request, config: &Config) -> anyhow::Result<Preflight> {
+        let first = request.line.first().context("there is no launch command")?;
+        let allocation = request.variable(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"]).map(String::from);
+        let slurm_variables = slurm::variables(&request.environment);
+        let mut preflight = Preflight {
+            launch: Launch { line: request.line.clone(), allocation, ..Launch::default() },
+            mpirun: None,
+            unclear: None,
+            prepared: Vec::new(),
+            basis: Basis::Submission,
+            host: None,
+            srun: None,
+            slurm_variables,
+        };
+        let mut inspector = Inspector::new(config);
+        let read = if request.told.is_some() || file_name(first) == "srun" {
+            preflight.read_srun(&request, config, &mut inspector)
+        } else {
+            let launcher = inspector.predict(&request.line[..1], &request.environment, &request.directory);
+            if launcher.faults.contains(&Fault::NoProgram) {
+                bail!("{first} is not found");
+            } else if launcher.kind != Kind::Launcher {
+                bail!("{first} is no launcher; the command must start with srun, mpirun or mpiexec");
+            }
+            preflight.read_mpirun(launcher, &request, config, &mut inspector)
+        };
+        if let Err(reason) = read {
+            preflight.prepared.clear();
+            preflight.unclear = Some(reason.to_string());
+        }
+        Ok(preflight)
+    }
+
+    fn read_srun(&mut self, request: &Request, config: &Config, inspector: &mut Inspector) -> anyhow::Result<()> {
+        let (launch, told) = (&mut self.launch, request.told.as_ref());
+        launch.command_index = told.map(|told| told.command_index);
+        (launch.pmi, launch.pmi_chosen) = (told.map(|told| told.pmi.clone()), told.is_some_and(|told| told.pmi_chosen));
+        self.srun = Some(told.map_or_else(|| request.line[0].clone().into(), |told| told.srun.clone()));
+        launch.several_programs = request.line.iter().any(|word| word == ":");
+        let line = SrunLine::parse(&request.line, launch.command_index)
+            .map_err(|Unknown(index)| anyhow!("the option {} is unknown or lacks its value", request.line[index]))?;
+        if line.components.iter().any(|component| component.has("task-prolog"))
+            || request.variable(&["SLURM_TASK_PROLOG"]).is_some()
+        {
+            self.basis = Basis::NodeUnsure;
+        }
+        if told.is_none() {
+            let chosen = line.value("mpi").or(request.variable(&["SLURM_MPI_TYPE"]));
+            let default =
+                || Some(SlurmConf::find(&request.environment)?.get("MpiDefault").unwrap_or("none").to_owned());
+            launch.pmi = Some(chosen.map(String::from).or_else(default).unwrap_or("none".into()));
+            launch.pmi_chosen = chosen.is_some();
+        }
+        let mut tasks = Vec::new();
+        for component in &line.components {
+            let (commands, least) = request.tasks_of(component)?;
+            launch.least_tasks = launch.least_tasks.saturating_add(least);
+            launch.several_programs |= component.has("multi-prog");
+            let partition = request.partition_of(component);
+            tasks.extend(commands.into_iter().map(|task| (task, partition)));
+        }
+        if tasks.is_empty() || tasks.iter().any(|(task, _)| task.command.is_empty()) {
+            bail!("the line names no program");
+        } else if tasks.len() > MAX_PROGRAMS {
+            bail!("it has more than {MAX_PROGRAMS} different commands");
+        } else if line.components.iter().any(|component| component.is_contained) {
+            bail!("the program is inside a container");
+        } else if tasks.iter().any(|(_, partition)| partition.is_none()) && launch::depends_on_partition(&config.env) {
+            bail!("the site's rules choose libraries by partition, and the line names none");
+        }
+        let prepare =
+            |(task, partition)| launch::prepare(inspector, &config.env, &task, launch.pmi.as_deref(), partition);
+        self.prepared = tasks.into_iter().map(prepare).collect();
+        Ok(())
+    }
+
+    fn read_mpirun(
+        &mut self,
+        mut launcher: Program,
+        request: &Request,
+        config: &Config,
+        inspector: &mut Inspector,
+    ) -> anyhow::Result<()> {
+        let Request { line, environment, directory, .. } = request;
+        let task = Task { command: line.clone(), environment: environment.clone(), directory: directory.clone() };
+        let read = read_line(&mut launcher, &task);
+        let forks = launcher.launches.as_ref().is_some_and(|launches| launches.bootstrap.as_deref() == Some("fork"));
+        // A script may set up libraries that we cannot see.
+        let is_plain = launcher.launches.is_some()
+            && launcher.path.as_deref().map(Path::new).and_then(script_interpreter).is_none();
+        self.launch.launcher = Some(launcher);
+        let (parsed, tasks) = read.context("the line names no program, or has an option that we do not know")?;
+        let host_lists = [
+            "SLURM_JOB_ID",
+            "PBS_NODEFILE",
+            "LSB_JOBID",
+            "PE_HOSTFILE",
+            "HYDRA_HOST_FILE",
+            "I_MPI_HYDRA_HOST_FILE",
+            "OMPI_MCA_orte_default_hostfile",
+        ];
+        if forks || (!parsed.names_hosts && request.variable(&host_lists).is_none()) {
+            self.host = Some(process::host_name());
+            self.basis = if is_plain { Basis::Node } else { Basis::Submission };
+            self.launch.nodes = Some(1);
+        } else if !parsed.names_hosts {
+            self.launch.nodes = request.variable(&["SLURM_JOB_NUM_NODES"]).and_then(|nodes| nodes.parse().ok());
+        }
+        (self.launch.tasks, self.launch.several_programs) = (parsed.ranks(), tasks.len() > 1);
+        let partition = request.variable(&["SLURM_JOB_PARTITION"]);
+        self.prepared =
+            tasks.iter().map(|task| launch::prepare(inspector, &config.env, task, None, partition)).collect();
+        self.mpirun = Some(parsed);
+        Ok(())
+    }
+
+    /// Each component's, multi-prog line's or segment's program, with what the site's rules did for it.
+    pub fn prepared(&self) -> &[Prepared] {
+        &self.prepared
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        self.prepared.iter().map(|prepared| &prepared.program)
+    }
+
+    /// Whether no task can come to use MPI, on whichever node.
+    pub fn is_free_of_mpi(&self) -> bool {
+        // Each host has its own folders of these names, and may have another program there.
+        let is_shared = |path: &String| !["/tmp/", "/var/tmp/", "/dev/shm/"].iter().any(|own| path.starts_with(own));
+        let is_plain = |program: &Program| {
+            program.kind == Kind::Compiled
+                && program.mpi.is_none()
+                && program.faults.is_empty()
+                && program.path.as_ref().is_some_and(is_shared)
+        };
+        self.unclear.is_none() && self.basis == Basis::Submission && self.programs().all(is_plain)
+    }
+
+    pub fn problems(&mut self) -> Vec<Observation> {
+        let problems = launch::judge(&self.launch, &self.placements(self.basis));
+        let needs_types =
+            problems.iter().any(|seen| [code::RANKS_ALONE, code::PMI_UNSUPPORTED].contains(&seen.code.as_str()));
+        if needs_types && self.srun.is_some() {
+            self.ask_for_types();
+            return self.problems();
+        }
+        problems
+    }
+
+    /// What would be wrong if the nodes were like this host, which they need not be.
+    pub fn problems_here(&self) -> Vec<Observation> {
+        launch::judge(&self.launch, &self.placements(Basis::Node))
+    }
+
+    pub fn repair(&mut self) -> Option<Repair> {
+        self.problems();
+        launch::repair(&self.launch, &self.placements(self.basis))
+    }
+
+    /// Fills in `launch.pmi_available`, at the cost of a process.
+    pub fn ask_for_types(&mut self) {
+        if let Some(srun) = self.srun.take() {
+            self.launch.pmi_available = pmi::available(&srun, self.slurm_variables.clone());
+        }
+    }
+
+    fn placements(&self, basis: Basis) -> Vec<Placement<'_>> {
+        let nodes: Vec<&str> = self.host.as_deref().into_iter().collect();
+        let place = |(program, environment)| Placement {
+            program,
+            basis,
+            environment,
+            ranks: RankSet::default(),
+            nodes: nodes.clone(),
+        };
+        self.prepared.iter().map(|prepared| (&prepared.program, &prepared.environment)).map(place).collect()
+    }
+}
+
+impl Request {
+    /// A line as this process would start it.
+    pub fn here(line: Vec<String>) -> anyhow::Result<Request> {
+        let directory = std::env::current_dir().context("the working directory is gone")?;
+        Ok(Request { line, environment: process::own_environment(), directory, told: None })
+    }
+
+    fn variable(&self, names: &[&str]) -> Option<&str> {
+        names.iter().find_map(|name| self.environment.get(*name)).map(String::as_str)
+    }
+
+    /// Inside an allocation `--partition` has no effect, and of a list any one may be chosen.
+    fn partition_of<'a>(&'a self, component: &Component<'a>) -> Option<&'a str> {
+        match self.variable(&["SLURM_JOB_ID"]) {
+            _ if component.has("jobid") || component.has("het-group") => None,
+            Some(_) => self.variable(&["SLURM_JOB_PARTITION"]),
+            None => {
+                component.value("partition").or(self.variable(&["SLURM_PARTITION"])).filter(|name| !name.contains(','))
+            }
+        }
+    }
+
+    /// The different commands of a component, and the fewest tasks that it can have.
+    fn tasks_of(&self, component: &Component) -> anyhow::Result<(Vec<Task>, u32)> {
+        let (task, least) =
+            (component.task(&self.environment, &self.directory), component.least_tasks(&self.environment));
+        let Some((file, extra)) = task.command.split_first().filter(|_| component.has("multi-prog")) else {
+            return Ok((vec![task], least));
+        };
+        let text = conf::read(&self.directory.join(file))
+            .with_context(|| format!("the multi-prog file {file} cannot be read"))?;
+        let least = if component.has("ntasks") { least } else { least.max(multi_prog::least_tasks(&text)) };
+        let mut seen = HashSet::new();
+        let is_new = |command: &Vec<String>| {
+            command.first().is_none_or(|word| Wrapper::named(file_name(word)).is_some() || seen.insert(word.clone()))
+        };
+        let commands = multi_prog::commands(&text, least, extra).filter(is_new).take(MAX_PROGRAMS + 1);
+        Ok((commands.map(|command| Task { command, ..task.clone() }).collect(), least))
+    }
+}

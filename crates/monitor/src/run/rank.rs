@@ -1,0 +1,128 @@
+//! The parent that `run` gives each rank. It starts a watcher and tells it what the plugin would. If the watcher
+//! fails, the rank runs all the same.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, io};
+
+use mpi_check_host::process;
+use mpi_check_model::record::Exit;
+use mpi_check_protocol::channel::Sender;
+use mpi_check_protocol::{
+    Answer, Event, INSIDE_VARIABLE, OutputFile, Question, REFUSED, TAIL_BYTES, TICKET_VARIABLE, TaskStart, VERSION,
+    View, now, socket,
+};
+use rustix::process::{getpgrp, getpid, getppid};
+
+use super::child::{self, Child, Signals};
+use super::passage::Passages;
+use crate::lines;
+use crate::ticket::Ticket;
+
+const CHECK_DEADLINE: Duration = Duration::from_secs(10);
+const TELL_DEADLINE: Duration = Duration::from_secs(1);
+const RECORD_DEADLINE: Duration = Duration::from_secs(3);
+/// Each parent has one task.
+const TASK: u32 = 0;
+
+pub fn parent_rank(encoded: &str, words: &[OsString]) -> anyhow::Result<ExitCode> {
+    let ticket: Ticket = serde_json::from_slice(&hex::decode(encoded)?)?;
+    let (starter, signals) = (getppid(), Signals::hold()?);
+    // Whatever descends from this rank carries the mark, and nothing else does.
+    let mark = format!("{}-{}-{}", ticket.key.step, process::host_name(), std::process::id());
+    let (watcher, answer) = consult_watcher(&ticket, words, &mark).ok().unzip();
+    let Answer { refuse, variables, capture, .. } = answer.unwrap_or_default();
+    let watcher = Arc::new(watcher);
+    let tell = {
+        let watcher = Arc::clone(&watcher);
+        move |event: Event, bytes: &[u8]| {
+            watcher.iter().for_each(|watcher| drop(watcher.tell(&event, bytes, TELL_DEADLINE)))
+        }
+    };
+
+    let mut command = Command::new(locate(&words[0]));
+    command.arg0(&words[0]).args(&words[1..]).env(INSIDE_VARIABLE, mark);
+    for (name, value) in variables {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    let passages = Passages::for_rank(&mut command, capture, TAIL_BYTES)?;
+    let exit = match (!refuse).then(|| Child::spawn(command)) {
+        None => Exit::Code(REFUSED.into()),
+        Some(Err(error)) => {
+            lines::say(&[format!("cannot start {} on {}: {error}", words[0].to_string_lossy(), process::host_name())]);
+            Exit::Code(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+        }
+        Some(Ok(rank)) => {
+            tell(Event::Forked { task: TASK, pid: rank.pid() }, &[]);
+            let report = tell.clone();
+            let copying =
+                passages.start(move |stream, tail| report(Event::Output { task: TASK, stream, at: None }, tail));
+            // A launcher that makes each rank a process group signals the whole group.
+            let forward = ticket.run_by_srun || getpgrp() != getpid();
+            let (exit, _) = rank.wait(&signals, forward, || getppid() != starter)?;
+            copying.finish();
+            exit
+        }
+    };
+    tell(Event::Exit { task: TASK, wait_status: exit.wait_status(), at: now() }, &[]);
+    watcher.iter().for_each(|watcher| drop(watcher.tell_and_wait(&Event::TasksEnded, RECORD_DEADLINE)));
+    Ok(child::end_like(exit))
+}
+
+/// Launchers also look for a bare name in the working directory.
+fn locate(name: &OsString) -> OsString {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let is_found =
+        name.as_encoded_bytes().contains(&b'/') || env::split_paths(&path).any(|folder| folder.join(name).is_file());
+    if is_found { name.clone() } else { Path::new(".").join(name).into() }
+}
+
+fn consult_watcher(ticket: &Ticket, words: &[OsString], mark: &str) -> io::Result<(Sender, Answer)> {
+    let (ours, theirs) = socket::pair()?;
+    let mut watcher = Command::new(env::current_exe()?);
+    watcher.arg("watch").arg(format!("--protocol={VERSION}")).args(&ticket.config);
+    watcher.env_clear().current_dir("/").stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
+    let inherited: Vec<i32> = process::open(std::process::id())
+        .and_then(|own| own.fd().ok())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|open| open.fd)
+        .collect();
+    // SAFETY: only system calls. The launcher must not find its own sockets held open by the watcher, nor kill it
+    // together with the rank's process group.
+    unsafe {
+        watcher.pre_exec(move || {
+            inherited
+                .iter()
+                .filter(|&&open| open > 2)
+                .for_each(|&open| _ = libc::fcntl(open, libc::F_SETFD, libc::FD_CLOEXEC));
+            Ok(rustix::process::setsid().map(drop)?)
+        });
+    }
+    watcher.spawn()?;
+    drop(watcher);
+    let mut environment = process::own_environment();
+    environment.extend([(TICKET_VARIABLE.to_owned(), ticket.encode()), (INSIDE_VARIABLE.to_owned(), mark.to_owned())]);
+    let located = [locate(&words[0])];
+    let start = TaskStart {
+        task: TASK,
+        pid: std::process::id(),
+        command: located.iter().chain(&words[1..]).map(|word| word.to_string_lossy().into_owned()).collect(),
+        environment,
+        directory: env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
+        view: View::of("self"),
+        output_files: OutputFile::both("self"),
+        ..TaskStart::default()
+    };
+    let channel = Sender(ours);
+    let answer = channel.ask(&Question::Task(start), CHECK_DEADLINE)?;
+    Ok((channel, answer))
+}

@@ -1,0 +1,202 @@
+//! The summaries on disk: `STORE/UID.MONDAY.summary`, one for each user and week, with a line for each step.
+//!
+//! They lie beside the users' private folders, where everyone can read them and anyone can plant something. So a
+//! file counts only if it is a regular one that belongs to the user in its name.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use mpi_check_model::summary::Summary;
+use rustix::fs::OFlags;
+
+const ENDING: &str = ".summary";
+const READABLE: u32 = 0o644;
+const DAY: u64 = 24 * 3600;
+/// Of one user and week: about half a million steps.
+const MOST_BYTES: u64 = 64 << 20;
+
+pub struct Journal {
+    root: PathBuf,
+    keep: Option<Duration>,
+}
+
+/// The date of the Monday that starts a time's week in UTC. Such names sort as text.
+fn week_of(seconds: u64) -> String {
+    // 1 January 1970 was a Thursday.
+    let monday = seconds.saturating_sub((seconds + 3 * DAY) % (7 * DAY));
+    format!("{:.10}", humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(monday)).to_string())
+}
+
+/// Without following a link or waiting on a FIFO. `None` unless it is a regular file of `uid`.
+fn open(path: &Path, options: &mut OpenOptions, uid: u32) -> io::Result<Option<(File, fs::Metadata)>> {
+    let file =
+        options.custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed()).open(path)?;
+    let metadata = file.metadata()?;
+    Ok((metadata.is_file() && metadata.uid() == uid).then_some((file, metadata)))
+}
+
+impl Journal {
+    /// `root` holds the users' folders. Touches no file.
+    pub fn new(root: &Path, keep: Option<Duration>) -> Journal {
+        Journal { root: root.to_owned(), keep }
+    }
+
+    /// One open, one stat and one write. The first of a week also expires the user's old summaries.
+    pub fn append(&self, uid: u32, summary: &Summary) -> io::Result<()> {
+        let week = week_of(summary.at);
+        let own = |path: &Path| {
+            let opened = open(path, OpenOptions::new().append(true).create(true).mode(READABLE), uid).ok()?;
+            // A second name may be someone's link to another file of the user's.
+            opened.filter(|(_, metadata)| metadata.nlink() == 1)
+        };
+        // Where someone has taken the name, one that they cannot guess serves for the rest of the week.
+        let spare = || {
+            let known = self.files().ok()?.remove(&(week.clone(), uid)).unwrap_or_default();
+            let fresh = self.root.join(format!("{uid}.{week}.{:x}{ENDING}", RandomState::new().hash_one(uid)));
+            known.iter().chain([&fresh]).find_map(|path| own(path))
+        };
+        let opened = own(&self.root.join(format!("{uid}.{week}{ENDING}"))).or_else(spare);
+        let (mut file, metadata) = opened.ok_or(io::ErrorKind::PermissionDenied)?;
+        let mut line = serde_json::to_vec(summary)?;
+        line.push(b'\n');
+        file.write_all(&line)?;
+        if metadata.len() == 0 {
+            file.set_permissions(Permissions::from_mode(READABLE))?;
+            self.expire(Some(uid), summary.at)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the weeks that are older than `keep`, of one user or of all.
+    pub fn expire(&self, uid: Option<u32>, now: u64) -> io::Result<()> {
+        let oldest = self.oldest_week(now, None);
+        let old = self
+            .files()?
+            .into_iter()
+            .filter(|((week, owner), _)| *week < oldest && uid.is_none_or(|uid| uid == *owner));
+        // What someone else has planted is not ours to remove.
+        old.flat_map(|(_, paths)| paths).for_each(|path| drop(fs::remove_file(path)));
+        Ok(())
+    }
+
+    fn oldest_week(&self, now: u64, weeks: Option<u32>) -> String {
+        let asked = weeks.map(|weeks| u64::from(weeks.saturating_sub(1)) * 7 * DAY);
+        week_of(now.saturating_sub(asked.into_iter().chain(self.keep.map(|keep| keep.as_secs())).min().unwrap_or(now)))
+    }
+
+    fn files(&self) -> io::Result<BTreeMap<(String, u32), Vec<PathBuf>>> {
+        let mut files: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let entries = match fs::read_dir(&self.root) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(files),
+            entries => entries?,
+        };
+        let named = |name: &str| {
+            let mut parts = name.strip_suffix(ENDING)?.split('.');
+            let (uid, week) = (parts.next()?.parse().ok()?, parts.next()?);
+            let start = humantime::parse_rfc3339(&format!("{week}T00:00:00Z")).ok()?.duration_since(UNIX_EPOCH).ok()?;
+            (week_of(start.as_secs()) == week).then(|| (week.to_owned(), uid))
+        };
+        for entry in entries.flatten() {
+            if let Some(key) = entry.file_name().to_str().and_then(named) {
+                files.entry(key).or_default().push(entry.path());
+            }
+        }
+        Ok(files)
+    }
+
+    /// Hands each user's week to `take`, and tells how many files and lines were left out.
+    pub fn read(
+        &self,
+        now: u64,
+        weeks: Option<u32>,
+        mut take: impl FnMut(&str, u32, Vec<Summary>) -> u64,
+    ) -> io::Result<u64> {
+        let wanted = self.oldest_week(now, weeks)..=week_of(now + DAY);
+        let (mut skipped, mut seen) = (0, HashSet::new());
+        for ((week, uid), paths) in self.files()?.into_iter().filter(|((week, _), _)| wanted.contains(week)) {
+            let mut bytes = Vec::new();
+            for path in paths {
+                let opened = open(&path, OpenOptions::new().read(true), uid).ok().flatten();
+                let room = MOST_BYTES.saturating_sub(bytes.len() as u64);
+                let opened = opened.filter(|(_, metadata)| metadata.mode() & 0o022 == 0 && seen.insert(metadata.ino()));
+                let is_whole = opened.is_some_and(|(file, metadata)| {
+                    file.take(room).read_to_end(&mut bytes).is_ok() && metadata.len() <= room
+                });
+                skipped += u64::from(!is_whole);
+                bytes.push(b'\n');
+            }
+            let lines = bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+            let parsed = lines.map(|line| serde_json::from_slice(line).ok().filter(Summary::is_plausible));
+            let summaries = parsed.inspect(|summary| skipped += u64::from(summary.is_none())).flatten().collect();
+            skipped += take(&week, uid, summaries);
+        }
+        Ok(skipped)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Friday, 7 March 2025.
+    const NOW: u64 = 1_741_348_800;
+
+    fn read(journal: &Journal) -> (Vec<Summary>, u64) {
+        let mut all = Vec::new();
+        let take = |_: &str, _, summaries| {
+            all.extend(summaries);
+            0
+        };
+        let skipped = journal.read(NOW, None, take).unwrap();
+        (all, skipped)
+    }
+
+    fn uid() -> u32 {
+        rustix::process::geteuid().as_raw()
+    }
+
+    #[test]
+    fn a_new_week_expires_the_old_ones() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = Journal::new(folder.path(), Some(Duration::from_secs(20 * DAY)));
+        for days in [40, 14, 1, 0] {
+            journal.append(uid(), &Summary { at: NOW - days * DAY, ..Summary::default() }).unwrap();
+        }
+        let weeks: Vec<String> = journal.files().unwrap().into_keys().map(|(week, _)| week).collect();
+        assert_eq!((weeks, read(&journal).0.len()), (vec!["2025-02-17".into(), "2025-03-03".into()], 3));
+    }
+
+    #[test]
+    fn a_taken_name_costs_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let (journal, thesis) = (Journal::new(folder.path(), None), folder.path().join("thesis"));
+        fs::write(&thesis, "mine").unwrap();
+        std::os::unix::fs::symlink(&thesis, folder.path().join(format!("{}.2025-03-03.summary", uid()))).unwrap();
+        (0..3).for_each(|_| journal.append(uid(), &Summary { at: NOW, ..Summary::default() }).unwrap());
+        assert_eq!((read(&journal).0.len(), folder.path().read_dir().unwrap().count()), (3, 3));
+        assert_eq!(fs::read_to_string(thesis).unwrap(), "mine");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn junk_hides_no_later_line(junk: Vec<u8>, mpi in "[a-zA-Z0-9 .]{0,20}", ranks: u32) {
+            let folder = tempfile::tempdir().unwrap();
+            let journal = Journal::new(folder.path(), None);
+            let summary = Summary { at: NOW, mpi: Some(mpi), ranks, ..Summary::default() };
+            journal.append(uid(), &summary).unwrap();
+            let path = folder.path().join(format!("{}.2025-03-03.summary", uid()));
+            OpenOptions::new().append(true).open(path).unwrap().write_all(&[&junk[..], b"\n"].concat()).unwrap();
+            journal.append(uid(), &summary).unwrap();
+            prop_assert_eq!(read(&journal).0, [summary.clone(), summary]);
+        }
+    }
+}

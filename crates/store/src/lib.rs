@@ -1,0 +1,193 @@
+//! One user's records on disk.
+//!
+//! ```text
+//! STORE/UID/KEY.json                     a finished step
+//! STORE/UID/live/KEY/WRITER.VERSION.json the parts of a step that runs, or whose supervisor was killed
+//! STORE/UID/live/KEY/+SOURCE-N.1.json    the parts that many nodes of a large step sent to its supervisor
+//! STORE/UID/.pruned/                     empty; its time is that of the last expiry
+//! ```
+//!
+//! Every file appears by a rename, so no reader sees half of one. A part gets a new name with each version: NFS
+//! caches by name, and one listing then tells what has changed. There are no locks.
+
+mod expire;
+mod file;
+mod journal;
+mod live;
+
+use std::cmp::Reverse;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{io, iter};
+
+use mpi_check_model::record::{Archive, JobSpec, Record, StepKey, age_order};
+
+pub use expire::Pruned;
+pub use file::{StoreError, parse};
+pub use journal::Journal;
+pub use live::SUPERVISOR;
+
+const LIVE: &str = "live";
+
+/// Where the store is in a home folder, unless the site names a shared one.
+const IN_HOME: &str = ".local/state/mpi-check";
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    folder: PathBuf,
+    uid: u32,
+}
+
+/// A step in the store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub key: StepKey,
+    /// It is still in parts.
+    pub live: bool,
+}
+
+impl Store {
+    /// Touches no file.
+    pub fn new(site_store: Option<&Path>, home: &Path, uid: u32) -> Store {
+        let root = site_store.map_or_else(|| home.join(IN_HOME), Path::to_owned);
+        Store { folder: root.join(uid.to_string()), uid }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Whether the user's folder exists. Anyone can make one of that name in a shared store, so it must be the user's
+    /// own and no link; the store's sticky bit then keeps it so.
+    fn exists(&self) -> Result<bool, StoreError> {
+        let entry = match fs::symlink_metadata(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            entry => entry.map_err(StoreError::reading(&self.folder))?,
+        };
+        if !entry.is_dir() || entry.uid() != self.uid {
+            return Err(StoreError::NotOwn(self.folder.clone()));
+        }
+        if entry.mode() & 0o077 != 0 {
+            fs::set_permissions(&self.folder, PermissionsExt::from_mode(0o700))
+                .map_err(StoreError::writing(&self.folder))?;
+        }
+        Ok(true)
+    }
+
+    fn create(&self, inside: &Path) -> Result<(), StoreError> {
+        let create = |folder: &Path| {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::writing(folder))
+        };
+        if !self.exists()? {
+            create(&self.folder)?;
+            self.exists()?;
+        }
+        self.refuse_links(inside)?;
+        create(inside)
+    }
+
+    /// Others may have planted links while the folder was open to them.
+    fn refuse_links(&self, inside: &Path) -> Result<(), StoreError> {
+        let link = inside.ancestors().take_while(|folder| *folder != self.folder).find(|folder| folder.is_symlink());
+        link.map_or(Ok(()), |link| Err(StoreError::NotOwn(link.to_owned())))
+    }
+
+    fn finished_file(&self, key: &StepKey) -> PathBuf {
+        self.folder.join(key.file_stem() + ".json")
+    }
+
+    fn live_folder(&self, key: &StepKey) -> PathBuf {
+        self.folder.join(LIVE).join(key.file_stem())
+    }
+
+    /// Stores the whole step as one file, and removes its parts.
+    pub fn finish(&self, parts_key: &StepKey, step: &Record) -> Result<(), StoreError> {
+        self.create(&self.folder)?;
+        file::write(&self.finished_file(&step.header.key), step)?;
+        // Only the parts that went into it: a node that reports late is still read together with the rest.
+        self.remove_parts(parts_key, step);
+        Ok(())
+    }
+
+    /// Changes nothing that matters, and blocks or fails where a write would.
+    pub fn try_writing(&self) -> Result<(), StoreError> {
+        self.create(&self.folder)?;
+        file::set_modified(&self.folder, SystemTime::now())
+    }
+
+    pub fn is_finished(&self, key: &StepKey) -> bool {
+        self.finished_file(key).exists()
+    }
+
+    /// Every step, the latest submitted first. Keys are made as they are asked for, as most callers want only a few.
+    pub fn entries(&self) -> Result<impl Iterator<Item = Entry> + use<>, StoreError> {
+        let mut stems: Vec<(String, bool)> = Vec::new();
+        if self.exists()? {
+            let finished = file::names(&self.folder)?.into_iter().filter_map(|mut name| {
+                name.truncate(name.strip_suffix(".json")?.len());
+                Some((name, false))
+            });
+            stems.extend(finished.chain(file::names(&self.folder.join(LIVE))?.into_iter().map(|name| (name, true))));
+        }
+        // A finished step comes before its late parts.
+        let listed = stems.iter().enumerate();
+        let mut sorted: Vec<_> =
+            listed.filter_map(|(index, (stem, live))| Some((Reverse(age_order(stem)?), *live, index))).collect();
+        sorted.sort_unstable();
+        sorted.dedup_by(|late, finished| stems[late.2].0 == stems[finished.2].0);
+        let indices: Vec<usize> = sorted.into_iter().map(|(.., index)| index).collect();
+        let entry =
+            move |index: usize| Some(Entry { key: StepKey::from_file_stem(&stems[index].0)?, live: stems[index].1 });
+        Ok(indices.into_iter().filter_map(entry))
+    }
+
+    /// The keys of each job's steps, in the same order.
+    pub fn jobs(&self) -> Result<impl Iterator<Item = Vec<StepKey>> + use<>, StoreError> {
+        let mut keys = self.entries()?.map(|entry| entry.key).peekable();
+        Ok(iter::from_fn(move || {
+            let mut job = vec![keys.next()?];
+            while let Some(key) = keys.next_if(|key| key.is_same_job(&job[0])) {
+                job.push(key);
+            }
+            Some(job)
+        }))
+    }
+
+    /// The steps of the latest job that has this name, oldest first; those of `cluster` if it has any.
+    pub fn find(&self, spec: &JobSpec, cluster: Option<&str>) -> Result<Vec<StepKey>, StoreError> {
+        let mut keys: Vec<StepKey> = self.entries()?.map(|entry| entry.key).filter(|key| spec.names_job(key)).collect();
+        let latest = keys.iter().find(|key| Some(key.cluster.as_str()) == cluster).or(keys.first()).cloned();
+        let Some(latest) = latest else { return Ok(keys) };
+        keys.retain(|key| key.cluster == latest.cluster && (key.submitted == latest.submitted || key.submitted == 0));
+        keys.reverse();
+        Ok(keys)
+    }
+
+    /// A step as far as it is recorded.
+    pub fn load(&self, key: &StepKey) -> Result<Record, StoreError> {
+        // Parts first: if they vanish meanwhile, the finished file is there by then.
+        let parts = self.load_parts(key);
+        let file = self.finished_file(key);
+        match (file::read(&file)?, parts) {
+            (Some(mut step), Ok(Some(late))) => {
+                step.take_late_nodes(late);
+                Ok(step)
+            }
+            (Some(step), _) => Ok(step),
+            (None, parts) => parts?.ok_or_else(|| StoreError::reading(&file)(io::ErrorKind::NotFound.into())),
+        }
+    }
+}
+
+impl Archive for Store {
+    fn keys(&self) -> Vec<StepKey> {
+        let entries = self.entries().inspect_err(|error| log::debug!("{error}"));
+        entries.into_iter().flatten().map(|entry| entry.key).collect()
+    }
+
+    fn record(&self, key: &StepKey) -> Option<Record> {
+        self.load(key).inspect_err(|error| log::debug!("{error}")).ok()
+    }
+}
