@@ -8,7 +8,7 @@ use std::path::Path;
 use mpi_check_model::program::{Library, Program};
 use mpi_check_model::text::file_name;
 
-use super::{Aspect, Difference};
+use super::difference::{Aspect, Difference};
 
 pub fn compare(before: &Program, after: &Program) -> Vec<Difference> {
     let (old, new) = (by_name(before), by_name(after));

@@ -1,6 +1,7 @@
 //! What a user's earlier steps say about this one: what has changed since it last worked, and which node keeps failing.
 
 mod compare;
+mod difference;
 mod libraries;
 mod variables;
 
@@ -13,7 +14,8 @@ use mpi_check_model::verdict::{Class, Finding, Outcome, Verdict};
 
 use crate::diagnose::explain_step;
 use crate::logs::Signatures;
-pub use compare::{Aspect, Difference, compare};
+pub use compare::compare;
+pub use difference::{Aspect, Difference};
 
 /// The most records opened for a verdict, which a job waits for, and for `diff`, which was asked for.
 pub const VERDICT_REACH: usize = 48;

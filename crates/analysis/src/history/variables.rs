@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mpi_check_model::record::{Record, Setup};
 
-use super::{Aspect, Difference};
+use super::difference::{Aspect, Difference};
 
 const MODULES: &str = "LOADEDMODULES";
 /// How the names start that a scheduler or launcher sets for each job, node or rank.

@@ -2,9 +2,10 @@
 
 mod culprit;
 mod outside;
-mod party;
+mod ranks;
 mod remarks;
 mod signal;
+mod slurm_messages;
 mod spent_pmi;
 mod waiting;
 mod wording;
@@ -17,7 +18,7 @@ use super::{Catalogue, weigh, weight};
 use crate::launch::{self, code};
 use crate::logs::Signatures;
 pub use outside::silent_nodes;
-use party::Scene;
+use ranks::ParsedStep;
 pub use remarks::remarks;
 pub use signal::{describe_exit, signal_name};
 pub use waiting::{Suspicion, is_alarming, is_hopeless, is_stuck, suspicion};
@@ -29,25 +30,25 @@ const SILENT_PROBLEMS: [&str; 4] =
 /// `is_running` is what the caller knows: a record cannot tell a running step from one whose writers were killed.
 pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) -> Verdict {
     let catalogue = signatures.catalogue();
-    let scene = Scene::new(step, signatures);
+    let parsed = ParsedStep::new(step, signatures);
     let outcome = outcome(step, is_running);
     let mut problems = launch::judge(&step.header.launch, &step.placements());
     problems.extend(spent_pmi::suspect(step).filter(|_| outcome == Outcome::Failed));
     if outcome == Outcome::Ok {
         problems.retain(|seen| seen.role != Role::Cause || SILENT_PROBLEMS.contains(&seen.code.as_str()));
     }
-    let culprit = culprit::find(&scene);
-    let found = culprit.as_ref().map(|culprit| wording::cause(&scene, culprit));
+    let culprit = culprit::find(&parsed);
+    let found = culprit.as_ref().map(|culprit| wording::cause(&parsed, culprit));
     // An error that left the ranks waiting explains more than the wait, or than whoever then ended it.
-    let has_stalled = waiting::has_stalled_on_error(&scene);
-    let unexplained = || outside::cause(&scene, is_running).or_else(|| waiting::cause(step).filter(|_| is_running));
+    let has_stalled = waiting::has_stalled_on_error(&parsed);
+    let unexplained = || outside::cause(&parsed, is_running).or_else(|| waiting::cause(step).filter(|_| is_running));
     let found = found.or_else(|| (!has_stalled).then(unexplained).flatten());
     rank_launch_problems(&mut problems, found.as_ref(), catalogue, outcome);
 
     let mut observations = problems;
-    observations.extend(culprit.iter().flat_map(|culprit| wording::fallout(&scene, culprit)));
+    observations.extend(culprit.iter().flat_map(|culprit| wording::fallout(&parsed, culprit)));
     observations.extend(remarks(step));
-    observations.extend(printed(scene, found.as_ref(), outcome, has_stalled));
+    observations.extend(printed(parsed, found.as_ref(), outcome, has_stalled));
     observations.extend(found);
     let mut verdict = weigh(catalogue, observations, outcome);
     verdict.complete = step.is_complete();
@@ -99,13 +100,13 @@ fn rank_launch_problems(
 }
 
 /// What the ranks and the launcher printed. Where the exits name a cause, or show none, the text only adds to that.
-fn printed(scene: Scene, found: Option<&Observation>, outcome: Outcome, has_stalled: bool) -> Vec<Observation> {
-    let step = scene.step;
+fn printed(parsed: ParsedStep, found: Option<&Observation>, outcome: Outcome, has_stalled: bool) -> Vec<Observation> {
+    let step = parsed.step;
     // A wrapper may hide a failure that was over too soon for us to see its process.
     let may_be_hidden = step.groups().all(|(_, group)| group.status.inner_exit.is_none())
         && step.setups.iter().all(|setup| setup.program.mpi.is_none());
     let was_refused = step.stopped() == Some(Stop::Refused);
-    let mut observations = scene.into_observations();
+    let mut observations = parsed.into_observations();
     observations.retain(|seen| match (seen.role, found) {
         _ if was_refused => false,
         (Role::Harmless, _) => seen.code != "finished",

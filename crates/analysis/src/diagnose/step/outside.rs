@@ -8,8 +8,9 @@ use mpi_check_model::record::{Exit, Record, Stop};
 use mpi_check_model::verdict::{Confidence, Evidence};
 use mpi_check_model::{Micros, SECOND, hostlist, text};
 
-use super::party::{End, Party, Scene, heaviest, means_lost_peer};
+use super::ranks::{End, ParsedStep, RankGroup, heaviest, means_lost_peer};
 use super::signal::{self, signal_name};
+use super::slurm_messages::{announcement, ended_for_a_failure};
 use super::waiting;
 use crate::diagnose::weight;
 
@@ -18,46 +19,20 @@ const CODES: [&str; 4] = ["node-failure", "time-limit", "preempted", "cancelled"
 /// How far Slurm's clock and ours may disagree about the time limit.
 const LIMIT_SLACK: Micros = 2 * SECOND;
 
-/// When and on which node Slurm said that it kills the step, as it does for a failed rank and for `scancel` alike.
-pub fn announcement(step: &Record) -> Option<(Micros, &str)> {
-    first_message(step, |line, node| line.contains(" CANCELLED AT ").then_some(node))
-}
-
-/// When Slurm began to end the step because a rank has failed. Other nodes may get the signal before it says so.
-pub fn ended_for_a_failure(step: &Record) -> Option<Micros> {
-    let when = |words: &str| first_message(step, |line, _| line.contains(words).then_some(())).map(|(at, ())| at);
-    when(" DUE TO TASK FAILURE").map(|announced| when("_errhandler").map_or(announced, |lost| lost.min(announced)))
-}
-
-/// The rank whose lost connection made Slurm's PMIx plugin end the step: `source = [slurm.pmix.4711.0:2]`.
-pub fn lost_by_pmix(step: &Record) -> Option<u32> {
-    let source =
-        |line: &str| line.split_once("_errhandler")?.1.trim_end().strip_suffix(']')?.rsplit_once(':')?.1.parse().ok();
-    let (at, rank) = first_message(step, |line, _| source(line))?;
-    // It also speaks up when ranks die of a kill that was ordered before.
-    announcement(step).is_none_or(|(announced, _)| at < announced).then_some(rank)
-}
-
-fn first_message<'a, T>(step: &'a Record, read: impl Fn(&str, &'a str) -> Option<T>) -> Option<(Micros, T)> {
-    let messages =
-        step.nodes.iter().flat_map(|node| node.slurm_messages.iter().map(move |message| (message, &node.name)));
-    messages.filter_map(|((at, line), node)| Some((*at, read(line, node)?))).min_by_key(|(at, _)| *at)
-}
-
 /// Why and when the step was told to end, unless that was the answer to a rank's failure.
-fn order(scene: &Scene) -> Option<(&'static str, Micros, Option<Evidence>)> {
-    let step = scene.step;
+fn order(parsed: &ParsedStep) -> Option<(&'static str, Micros, Option<Evidence>)> {
+    let step = parsed.step;
     let ending = step.ending.as_ref();
     let is_cut_short = |end: End| matches!(end, End::Killed(_) | End::Vanished);
     let first_kill =
-        scene.parties.iter().filter(|party| is_cut_short(party.end)).filter_map(|party| party.first).map(|(at, _)| at);
+        parsed.groups.iter().filter(|group| is_cut_short(group.end)).filter_map(|group| group.first).map(|(at, _)| at);
     let last_kill = first_kill.clone().max().or(ending.map(|ending| ending.at)).unwrap_or(step.header.started);
     let said = |code: &str| {
-        scene
+        parsed
             .slurm
             .iter()
             .find(|seen| seen.code == code)
-            .or_else(|| scene.launcher.iter().find(|seen| seen.code == code))
+            .or_else(|| parsed.launcher.iter().find(|seen| seen.code == code))
     };
     let time = |seen: &Observation| if seen.order > step.header.started { seen.order } else { last_kill };
     let view = ending.and_then(|ending| ending.scheduler.as_ref());
@@ -104,38 +79,38 @@ fn order(scene: &Scene) -> Option<(&'static str, Micros, Option<Evidence>)> {
     // Slurm says "STEP CANCELLED" as well when a rank's failure has the step killed, but then no job is ending.
     let job_is_ending = |seen: &&Observation| seen.evidence.iter().any(|quote| quote.text.contains("*** JOB "));
     let cancelled = said("cancelled")
-        .filter(|seen| job_is_ending(seen) || was_terminated(scene) || state("CANCELLED", "-").is_some());
+        .filter(|seen| job_is_ending(seen) || was_terminated(parsed) || state("CANCELLED", "-").is_some());
     cancelled.map(|seen| ("cancelled", time(seen), seen.evidence.first().cloned()))
 }
 
 /// Whether the ranks ended by the SIGTERM of `scancel`, which some catch. A rank's abort makes Slurm send SIGKILL.
-fn was_terminated(scene: &Scene) -> bool {
-    let Some((announced, _)) = announcement(scene.step).filter(|_| ended_for_a_failure(scene.step).is_none()) else {
+fn was_terminated(parsed: &ParsedStep) -> bool {
+    let Some((announced, _)) = announcement(parsed.step).filter(|_| ended_for_a_failure(parsed.step).is_none()) else {
         return false;
     };
-    let is_after = |party: &Party, delay: Micros| party.first.is_none_or(|(at, _)| at > announced + delay);
-    let has_obeyed = |party: &Party| match party.end {
+    let is_after = |group: &RankGroup, delay: Micros| group.first.is_none_or(|(at, _)| at > announced + delay);
+    let has_obeyed = |group: &RankGroup| match group.end {
         End::Killed(signal::TERMINATE) | End::Clean => true,
-        End::Killed(_) => is_after(party, SECOND),
-        _ => is_after(party, 0) && scene.step.header.launch.tasks > Some(1),
+        End::Killed(_) => is_after(group, SECOND),
+        _ => is_after(group, 0) && parsed.step.header.launch.tasks > Some(1),
     };
-    let was_ended = scene.parties.iter().any(|party| party.end != End::Clean);
-    was_ended && scene.parties.iter().all(|party| has_obeyed(party) && party.called_abort().is_none())
+    let was_ended = parsed.groups.iter().any(|group| group.end != End::Clean);
+    was_ended && parsed.groups.iter().all(|group| has_obeyed(group) && group.called_abort().is_none())
 }
 
-pub fn order_to_end(scene: &Scene) -> Option<Micros> {
-    order(scene).map(|(_, at, _)| at)
+pub fn order_to_end(parsed: &ParsedStep) -> Option<Micros> {
+    order(parsed).map(|(_, at, _)| at)
 }
 
 /// For a step in which no rank failed first.
-pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
-    let step = scene.step;
+pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
+    let step = parsed.step;
     let all_were_killed = || {
-        let was_killed = scene.parties.iter().any(|party| matches!(party.end, End::Killed(_)));
+        let was_killed = parsed.groups.iter().any(|group| matches!(group.end, End::Killed(_)));
         let told =
-            scene.slurm.iter().find(|seen| seen.code == "cancelled").and_then(|seen| seen.evidence.first().cloned());
-        let has_reason = heaviest(scene.printed(), weight::ABORT).is_some()
-            || scene.parties.iter().any(|party| party.is_victim() && matches!(party.end, End::Exited(_)));
+            parsed.slurm.iter().find(|seen| seen.code == "cancelled").and_then(|seen| seen.evidence.first().cloned());
+        let has_reason = heaviest(parsed.printed(), weight::ABORT).is_some()
+            || parsed.groups.iter().any(|group| group.is_victim() && matches!(group.end, End::Exited(_)));
         (was_killed && !has_reason && step.stopped().is_none()).then_some((
             "cancelled",
             step.ending.as_ref().map_or(step.header.started, |ending| ending.at),
@@ -147,9 +122,9 @@ pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
     if is_running || has_ended_well || step.stopped() == Some(Stop::Refused) {
         return None;
     }
-    let ordered = order(scene);
+    let ordered = order(parsed);
     if ordered.is_none()
-        && let Some(aborted) = wordless_abort(scene)
+        && let Some(aborted) = wordless_abort(parsed)
     {
         return Some(aborted);
     }
@@ -191,22 +166,22 @@ pub fn cause(scene: &Scene, is_running: bool) -> Option<Observation> {
 
 /// The code with which a rank aborted the step, where every rank was then killed. Under PMIx srun exits with that
 /// code, and after any other kill with that of the signal. Some builds of Open MPI 5 print nothing of it.
-fn abort_code(scene: &Scene) -> Option<i32> {
-    let step = scene.step;
+fn abort_code(parsed: &ParsedStep) -> Option<i32> {
+    let step = parsed.step;
     let Some(Exit::Code(code @ 1..128)) = step.ending.as_ref()?.exit else { return None };
     let is_under_pmix = step.header.launch.pmi.as_deref().map(unversioned) == Some("pmix") && step.uses_mpi();
     let were_killed =
-        step.nodes_have_finished() && scene.parties.iter().all(|party| matches!(party.end, End::Killed(_)));
+        step.nodes_have_finished() && parsed.groups.iter().all(|group| matches!(group.end, End::Killed(_)));
     (is_under_pmix && were_killed && step.stopped().is_none()).then_some(code)
 }
 
-pub fn aborted_for_lost_peer(scene: &Scene) -> bool {
-    abort_code(scene).is_some_and(|code| means_lost_peer(scene.step.mpi(), code))
+pub fn aborted_for_lost_peer(parsed: &ParsedStep) -> bool {
+    abort_code(parsed).is_some_and(|code| means_lost_peer(parsed.step.mpi(), code))
 }
 
-fn wordless_abort(scene: &Scene) -> Option<Observation> {
-    let code = abort_code(scene)?;
-    heaviest(scene.printed(), weight::ABORT).is_none().then(|| {
+fn wordless_abort(parsed: &ParsedStep) -> Option<Observation> {
+    let code = abort_code(parsed)?;
+    heaviest(parsed.printed(), weight::ABORT).is_none().then(|| {
         let summary = format!("a rank called MPI_Abort with code {code}, and its MPI did not say which");
         let text = format!("all ranks were killed, yet srun exited with code {code}");
         let evidence = vec![Evidence { source: "the record".into(), text }];

@@ -8,7 +8,7 @@ use mpi_check_model::record::Record;
 use mpi_check_model::snapshot::StackGroup;
 use mpi_check_model::verdict::{Confidence, Evidence};
 
-use super::party::{End, Party, Scene};
+use super::ranks::{End, ParsedStep, RankGroup};
 use crate::diagnose::weight;
 use crate::logs::Signatures;
 use crate::stacks;
@@ -35,9 +35,9 @@ fn is_fatal_to_fabric(seen: &Observation) -> bool {
     is_alarming(seen) && ["dapl-failed", "fabric-error", "ranks-unreachable"].contains(&seen.code.as_str())
 }
 
-pub fn has_stalled_on_error(scene: &Scene) -> bool {
-    let is_stuck = is_stuck(scene.step);
-    scene.printed().any(|seen| is_fatal_to_fabric(seen) || (is_stuck && is_alarming(seen)))
+pub fn has_stalled_on_error(parsed: &ParsedStep) -> bool {
+    let is_stuck = is_stuck(parsed.step);
+    parsed.printed().any(|seen| is_fatal_to_fabric(seen) || (is_stuck && is_alarming(seen)))
 }
 
 /// `None` too where the ranks are no one world, and so cannot wait for each other.
@@ -49,18 +49,18 @@ pub fn suspicion(step: &Record, signatures: &Signatures) -> Option<Suspicion> {
     if !step.uses_mpi() || runs_alone || step.ranks_where(|group| group.status.real_exit().is_none()).is_empty() {
         return None;
     }
-    let scene = Scene::new(step, signatures);
-    let of_end = |party: &Party| match party.end {
+    let parsed = ParsedStep::new(step, signatures);
+    let of_end = |group: &RankGroup| match group.end {
         // A script that outlives its failed program may yet start another.
-        _ if party.group.status.exit.is_none() => None,
+        _ if group.recorded.status.exit.is_none() => None,
         End::Running => None,
         End::Faulted(_) | End::Killed(_) | End::OutOfMemory => Some(Suspicion::RankDiedBySignal),
         End::Clean | End::Exited(_) | End::Vanished => Some(Suspicion::RankGone),
     };
-    let printed = scene.printed().filter(|seen| is_alarming(seen));
+    let printed = parsed.printed().filter(|seen| is_alarming(seen));
     let of_text =
         printed.map(|seen| if is_fatal_to_fabric(seen) { Suspicion::FabricError } else { Suspicion::PrintedError });
-    scene.parties.iter().filter_map(of_end).chain(of_text).max()
+    parsed.groups.iter().filter_map(of_end).chain(of_text).max()
 }
 
 /// Whether every rank that lived when the stacks were taken stayed in one and the same MPI call.
@@ -98,8 +98,8 @@ pub fn finalizing_early(step: &Record) -> RankSet {
 }
 
 /// A rank that printed its error and went on to `MPI_Finalize`, as Python does, never exits.
-pub fn is_stuck_after_error(step: &Record, party: &Party) -> bool {
-    let has_spoken = party.reason().is_some() || !party.group.stderr.is_empty() || !step.launcher_output.is_empty();
+pub fn is_stuck_after_error(step: &Record, group: &RankGroup) -> bool {
+    let has_spoken = group.reason().is_some() || !group.recorded.stderr.is_empty() || !step.launcher_output.is_empty();
     let others_live = || {
         step.groups()
             .flat_map(|(_, group)| group.deaths())
@@ -107,7 +107,7 @@ pub fn is_stuck_after_error(step: &Record, party: &Party) -> bool {
     };
     has_spoken
         && !step.stacks.is_empty()
-        && !party.group.ranks.common(&finalizing_early(step)).is_empty()
+        && !group.recorded.ranks.common(&finalizing_early(step)).is_empty()
         && is_stuck(step)
         && others_live()
 }

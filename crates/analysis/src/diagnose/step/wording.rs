@@ -9,7 +9,7 @@ use mpi_check_model::verdict::{Confidence, Evidence, Fix};
 use mpi_check_model::{hostlist, text};
 
 use super::culprit::Culprit;
-use super::party::{End, Party, Scene, heaviest, node_names};
+use super::ranks::{End, ParsedStep, RankGroup, heaviest, node_names};
 use super::signal::{self, describe_exit};
 use super::waiting;
 use crate::diagnose::weight;
@@ -20,24 +20,24 @@ pub const KILLED_AFTERWARDS: &str = "killed-afterwards";
 /// The longest quotation within a summary, in characters.
 const LONGEST_QUOTE: usize = 160;
 
-pub fn cause(scene: &Scene, culprit: &Culprit) -> Observation {
-    let party = culprit.parties[0];
-    let end = if culprit.is_finalizing { End::Running } else { party.end };
-    let nodes = node_names(culprit.parties.iter().copied());
+pub fn cause(parsed: &ParsedStep, culprit: &Culprit) -> Observation {
+    let group = culprit.groups[0];
+    let end = if culprit.is_finalizing { End::Running } else { group.end };
+    let nodes = node_names(culprit.groups.iter().copied());
     let who = match culprit.ranks.len() {
-        count @ 2.. if Some(count) == scene.step.header.launch.tasks.map(u64::from) => format!("all {count} ranks"),
+        count @ 2.. if Some(count) == parsed.step.header.launch.tasks.map(u64::from) => format!("all {count} ranks"),
         _ => format!("{} on {}", culprit.ranks.phrase(), hostlist::phrase(&nodes)),
     };
     let after =
-        culprit.at.map(|at| text::duration(Duration::from_micros(at.saturating_sub(scene.step.header.started))));
+        culprit.at.map(|at| text::duration(Duration::from_micros(at.saturating_sub(parsed.step.header.started))));
     let after = after.filter(|_| !culprit.is_finalizing).map(|time| format!(" after {time}")).unwrap_or_default();
     // A report of the very signal that it died of adds nothing.
     let repeats = |seen: &&Observation| matches!(end, End::Faulted(number) if signal::code(number) == seen.code);
-    let reason = reason(scene, culprit).filter(|seen| !repeats(seen));
-    let words = last_words(scene, culprit).filter(|_| reason.is_none());
-    let aborted = party
+    let reason = reason(parsed, culprit).filter(|seen| !repeats(seen));
+    let words = last_words(parsed, culprit).filter(|_| reason.is_none());
+    let aborted = group
         .called_abort()
-        .or_else(|| scene.launcher.iter().find(|seen| seen.code == "mpi-abort" && concerns(seen, culprit)));
+        .or_else(|| parsed.launcher.iter().find(|seen| seen.code == "mpi-abort" && concerns(seen, culprit)));
     let (code, what) = event(end, culprit.ranks.len() > 1, aborted.is_some(), words.is_some(), reason.is_some());
 
     let mut seen = match reason {
@@ -53,8 +53,8 @@ pub fn cause(scene: &Scene, culprit: &Culprit) -> Observation {
             seen
         }
     };
-    seen.evidence.push(Evidence { source: "the record".into(), text: facts(party, culprit) });
-    add_details(scene.step, culprit, &mut seen);
+    seen.evidence.push(Evidence { source: "the record".into(), text: facts(group, culprit) });
+    add_details(parsed.step, culprit, &mut seen);
     let confidence = seen.confidence.min(culprit.confidence);
     Observation { weight: Observation::MEASURED, order: 0, ranks: culprit.ranks.clone(), nodes, confidence, ..seen }
 }
@@ -89,43 +89,43 @@ fn concerns(seen: &Observation, culprit: &Culprit) -> bool {
 }
 
 /// The printed reason: the culprits' own, or else one in the output that all ranks share under `mpirun`.
-fn reason<'s>(scene: &'s Scene, culprit: &Culprit<'s, '_>) -> Option<&'s Observation> {
-    let least = match culprit.parties[0].end {
+fn reason<'s>(parsed: &'s ParsedStep, culprit: &Culprit<'s, '_>) -> Option<&'s Observation> {
+    let least = match culprit.groups[0].end {
         _ if culprit.is_finalizing => weight::MESSAGE,
         End::OutOfMemory => return None,
         // An error that was printed long before a crash or a kill need not be its reason.
         End::Faulted(number) if number != signal::ABORT => weight::PRECISE,
-        End::Killed(_) if culprit.parties[0].reason().is_none() => weight::PRECISE,
+        End::Killed(_) if culprit.groups[0].reason().is_none() => weight::PRECISE,
         // How it ended is then known only from what was printed.
         End::Vanished => weight::ABORT,
         _ => weight::MESSAGE,
     };
-    let own = heaviest(culprit.parties.iter().flat_map(|party| party.seen.iter()), least);
-    let is_collective = matches!(culprit.parties[0].end, End::Exited(_)) || culprit.parties[0].called_abort().is_some();
+    let own = heaviest(culprit.groups.iter().flat_map(|group| group.seen.iter()), least);
+    let is_collective = matches!(culprit.groups[0].end, End::Exited(_)) || culprit.groups[0].called_abort().is_some();
     let of_rank_zero = || {
-        scene
-            .parties
+        parsed
+            .groups
             .iter()
-            .filter(|party| is_collective && party.group.ranks.contains(0) && !party.is_victim())
-            .find_map(Party::reason)
+            .filter(|group| is_collective && group.recorded.ranks.contains(0) && !group.is_victim())
+            .find_map(RankGroup::reason)
     };
     // Runtimes such as Intel Fortran's turn a crash into an exit code.
     let caught_signal = || {
-        heaviest(culprit.parties[0].seen.iter(), weight::SIGNAL)
-            .filter(|_| matches!(culprit.parties[0].end, End::Exited(_) | End::Clean | End::Vanished))
+        heaviest(culprit.groups[0].seen.iter(), weight::SIGNAL)
+            .filter(|_| matches!(culprit.groups[0].end, End::Exited(_) | End::Clean | End::Vanished))
     };
-    own.or_else(|| heaviest(scene.launcher.iter().filter(|seen| concerns(seen, culprit)), least))
+    own.or_else(|| heaviest(parsed.launcher.iter().filter(|seen| concerns(seen, culprit)), least))
         .or_else(caught_signal)
         .or_else(of_rank_zero)
 }
 
-fn last_words(scene: &Scene, culprit: &Culprit) -> Option<Evidence> {
-    let party = culprit.parties.iter().find(|party| !party.group.stderr.is_empty()).unwrap_or(&culprit.parties[0]);
+fn last_words(parsed: &ParsedStep, culprit: &Culprit) -> Option<Evidence> {
+    let group = culprit.groups.iter().find(|group| !group.recorded.stderr.is_empty()).unwrap_or(&culprit.groups[0]);
     // Ordinary output also ends somehow; only a line that reads like an error counts there.
-    let shared = scene.launcher.iter().filter(|seen| concerns(seen, culprit));
-    let error_like = party.seen.iter().chain(shared).find(|seen| seen.weight == weight::LAST_WORDS);
-    let on_stderr = scene.signatures.last_words(&party.group.stderr);
-    let source = format!("stderr of {}", party.group.ranks.phrase());
+    let shared = parsed.launcher.iter().filter(|seen| concerns(seen, culprit));
+    let error_like = group.seen.iter().chain(shared).find(|seen| seen.weight == weight::LAST_WORDS);
+    let on_stderr = parsed.signatures.last_words(&group.recorded.stderr);
+    let source = format!("stderr of {}", group.recorded.ranks.phrase());
     on_stderr.map(|text| Evidence { source, text }).or_else(|| error_like?.evidence.first().cloned())
 }
 
@@ -150,14 +150,14 @@ fn key_line(words: &str) -> String {
     format!("\"{}{}\"", &line[..cut], if cut < line.len() { "…" } else { "" })
 }
 
-fn facts(party: &Party, culprit: &Culprit) -> String {
-    let rank = party.group.ranks.iter().find(|&rank| culprit.ranks.contains(rank)).unwrap_or_default();
-    let pid = party.group.life_of(rank).map(|life| format!(", pid {}", life.0)).unwrap_or_default();
-    format!("rank {rank} on {}{pid}: {}", party.node.name, describe_exit(party.group.status.real_exit()))
+fn facts(group: &RankGroup, culprit: &Culprit) -> String {
+    let rank = group.recorded.ranks.iter().find(|&rank| culprit.ranks.contains(rank)).unwrap_or_default();
+    let pid = group.recorded.life_of(rank).map(|life| format!(", pid {}", life.0)).unwrap_or_default();
+    format!("rank {rank} on {}{pid}: {}", group.node.name, describe_exit(group.recorded.status.real_exit()))
 }
 
 fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
-    let party = culprit.parties[0];
+    let group = culprit.groups[0];
     let crash = step.crashes.iter().find(|crash| culprit.ranks.contains(crash.rank));
     let place = crash.and_then(|crash| stacks::place(&crash.frames));
     seen.details.splice(0..0, place.clone());
@@ -166,14 +166,14 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
         let text = "Look at that line for a bad pointer or array index. If it is not your program, send this and your input to its authors.";
         seen.fix = Some(Fix { text: text.into(), command: None });
     }
-    if let (End::OutOfMemory, Some(memory)) = (party.end, party.node.memory) {
+    if let (End::OutOfMemory, Some(memory)) = (group.end, group.node.memory) {
         let peak = memory.peak.map(|peak| format!(" used {}", text::size(peak))).unwrap_or_default();
         let limit = memory.limit.map_or(", and the node itself ran short".to_owned(), |limit| {
             format!(", and may use {}", text::size(limit))
         });
-        seen.details.push(format!("the ranks on {}{peak}{limit}", party.node.name));
+        seen.details.push(format!("the ranks on {}{peak}{limit}", group.node.name));
     }
-    let status = party.group.status;
+    let status = group.recorded.status;
     if let Some(outer @ Exit::Code(_)) = status.exit.filter(|_| status.exit != status.real_exit()) {
         seen.details.push(format!("the script or wrapper around it hid that behind {}", describe_exit(Some(outer))));
     }
@@ -187,11 +187,11 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
     } else if culprit.ranks.len() > 1 {
         seen.details.push("they failed together, so none of them was first".into());
     }
-    let setup = step.setups.get(party.group.setup);
+    let setup = step.setups.get(group.recorded.setup);
     // Open MPI prints a backtrace for every segmentation fault, unless there is no stack left to do it on.
     let would_have_spoken =
         setup.and_then(|setup| setup.program.mpi.as_ref()).is_some_and(|mpi| mpi.family == "openmpi");
-    let is_wordless = party.group.stderr.is_empty() && step.launcher_output.is_empty() && would_have_spoken;
+    let is_wordless = group.recorded.stderr.is_empty() && step.launcher_output.is_empty() && would_have_spoken;
     let stack_limit =
         setup.and_then(|setup| setup.limits.get("stack")).filter(|_| seen.code == "segmentation-fault" && is_wordless);
     if let Some(&limit) = stack_limit {
@@ -207,15 +207,15 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
 }
 
 /// What became of the other ranks.
-pub fn fallout(scene: &Scene, culprit: &Culprit) -> Option<Observation> {
-    let step = scene.step;
-    let others = |wanted: &dyn Fn(&Party) -> bool| {
-        RankSet::union(scene.parties.iter().filter(|party| wanted(party)).map(|party| &party.group.ranks))
+pub fn fallout(parsed: &ParsedStep, culprit: &Culprit) -> Option<Observation> {
+    let step = parsed.step;
+    let others = |wanted: &dyn Fn(&RankGroup) -> bool| {
+        RankSet::union(parsed.groups.iter().filter(|group| wanted(group)).map(|group| &group.recorded.ranks))
             .without(&culprit.ranks)
     };
-    let killed = others(&|party| matches!(party.end, End::Killed(_) | End::Vanished));
-    let failed = others(&|party| matches!(party.end, End::Exited(_) | End::Faulted(_) | End::OutOfMemory));
-    let running = others(&|party| party.end == End::Running);
+    let killed = others(&|group| matches!(group.end, End::Killed(_) | End::Vanished));
+    let failed = others(&|group| matches!(group.end, End::Exited(_) | End::Faulted(_) | End::OutOfMemory));
+    let running = others(&|group| group.end == End::Running);
     let be = |ranks: &RankSet, one: &str, several: &str| {
         format!("{} {}", ranks.phrase(), if ranks.len() == 1 { one } else { several })
     };

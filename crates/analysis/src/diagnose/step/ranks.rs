@@ -10,7 +10,7 @@ use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::{Exit, Group, Node, Record};
 use mpi_check_model::verdict::Confidence;
 
-use super::{outside, signal};
+use super::{signal, slurm_messages};
 use crate::diagnose::weight;
 use crate::logs::Signatures;
 
@@ -31,9 +31,9 @@ pub enum End {
     OutOfMemory,
 }
 
-pub struct Party<'a> {
+pub struct RankGroup<'a> {
     pub node: &'a Node,
-    pub group: &'a Group,
+    pub recorded: &'a Group,
     pub end: End,
     /// The time and rank of its first death.
     pub first: Option<(Micros, u32)>,
@@ -41,43 +41,43 @@ pub struct Party<'a> {
     gave_up_on_peer: bool,
 }
 
-pub struct Scene<'a> {
+pub struct ParsedStep<'a> {
     pub step: &'a Record,
     pub signatures: &'a Signatures,
-    pub parties: Vec<Party<'a>>,
+    pub groups: Vec<RankGroup<'a>>,
     /// What the launcher printed, which under `mpirun` includes all ranks' output, and the program's own log.
     pub launcher: Vec<Observation>,
     /// What slurmstepd said, with the time in `order`.
     pub slurm: Vec<Observation>,
 }
 
-impl<'a> Scene<'a> {
-    pub fn new(step: &'a Record, signatures: &'a Signatures) -> Scene<'a> {
-        let party = |(node, group): (&'a Node, &'a Group)| Party {
+impl<'a> ParsedStep<'a> {
+    pub fn new(step: &'a Record, signatures: &'a Signatures) -> ParsedStep<'a> {
+        let new_group = |(node, group): (&'a Node, &'a Group)| RankGroup {
             node,
-            group,
+            recorded: group,
             end: end_of(step, group),
             first: group.deaths().min(),
             gave_up_on_peer: gave_up_on_peer(step, group),
             seen: Rc::default(),
         };
-        let mut parties: Vec<Party> = step.groups().map(party).collect();
-        parties.sort_by_key(|party| (matches!(party.end, End::Killed(_)), party.first.is_none(), party.first));
+        let mut groups: Vec<RankGroup> = step.groups().map(new_group).collect();
+        groups.sort_by_key(|group| (matches!(group.end, End::Killed(_)), group.first.is_none(), group.first));
         let mut read: HashMap<(&str, &str), Rc<Vec<Observation>>> = HashMap::new();
-        for party in &mut parties {
-            let Group { stdout, stderr, ranks, .. } = party.group;
+        for group in &mut groups {
+            let Group { stdout, stderr, ranks, .. } = group.recorded;
             if read.len() < MOST_READ || read.contains_key(&(stdout, stderr)) {
                 let scan =
                     |name: &str, text: &str| signatures.scan_text(&format!("{name} of {}", ranks.phrase()), text);
                 let seen = read
                     .entry((stdout, stderr))
                     .or_insert_with(|| Rc::new([scan("stderr", stderr), scan("stdout", stdout)].concat()));
-                party.seen = Rc::clone(seen);
+                group.seen = Rc::clone(seen);
             }
         }
-        let (ended_at, lost) = (outside::ended_for_a_failure(step), outside::lost_by_pmix(step));
-        let others = parties.iter_mut().filter(|party| lost.is_none_or(|rank| !party.group.ranks.contains(rank)));
-        others.for_each(|party| party.excuse_obedience(ended_at));
+        let (ended_at, lost) = (slurm_messages::ended_for_a_failure(step), slurm_messages::lost_by_pmix(step));
+        let others = groups.iter_mut().filter(|group| lost.is_none_or(|rank| !group.recorded.ranks.contains(rank)));
+        others.for_each(|group| group.excuse_obedience(ended_at));
         let mut messages: Vec<_> = step
             .nodes
             .iter()
@@ -97,28 +97,28 @@ impl<'a> Scene<'a> {
         // The file may be another job's.
         let doubted = |seen: Observation| Observation { confidence: seen.confidence.min(Confidence::Likely), ..seen };
         launcher.extend(step.own_log.iter().flat_map(|(path, text)| signatures.scan_text(path, text)).map(doubted));
-        Scene { step, signatures, parties, launcher, slurm }
+        ParsedStep { step, signatures, groups, launcher, slurm }
     }
 
     pub fn printed(&self) -> impl Iterator<Item = &Observation> {
-        self.parties.iter().flat_map(|party| party.seen.iter()).chain(&self.launcher)
+        self.groups.iter().flat_map(|group| group.seen.iter()).chain(&self.launcher)
     }
 
     /// Everything that the texts show, with the ranks that printed it.
     pub fn into_observations(self) -> Vec<Observation> {
-        let mut by_text: Vec<(Rc<Vec<Observation>>, Vec<&Party>)> = Vec::new();
+        let mut by_text: Vec<(Rc<Vec<Observation>>, Vec<&RankGroup>)> = Vec::new();
         let mut places: HashMap<*const Vec<Observation>, usize> = HashMap::new();
-        for party in self.parties.iter().filter(|party| !party.seen.is_empty()) {
-            let place = *places.entry(Rc::as_ptr(&party.seen)).or_insert(by_text.len());
+        for group in self.groups.iter().filter(|group| !group.seen.is_empty()) {
+            let place = *places.entry(Rc::as_ptr(&group.seen)).or_insert(by_text.len());
             if place == by_text.len() {
-                by_text.push((Rc::clone(&party.seen), Vec::new()));
+                by_text.push((Rc::clone(&group.seen), Vec::new()));
             }
-            by_text[place].1.push(party);
+            by_text[place].1.push(group);
         }
         let mut observations = Vec::new();
-        for (seen, parties) in by_text {
-            let ranks = RankSet::union(parties.iter().map(|party| &party.group.ranks));
-            let nodes = node_names(parties.iter().copied());
+        for (seen, groups) in by_text {
+            let ranks = RankSet::union(groups.iter().map(|group| &group.recorded.ranks));
+            let nodes = node_names(groups.iter().copied());
             let own = |seen: &Observation| Observation {
                 ranks: ranks.clone(),
                 nodes: nodes.clone(),
@@ -134,8 +134,8 @@ impl<'a> Scene<'a> {
     }
 }
 
-pub fn node_names<'a, 'b: 'a>(parties: impl IntoIterator<Item = &'a Party<'b>>) -> Vec<String> {
-    let mut names: Vec<&str> = parties.into_iter().map(|party| party.node.name.as_str()).collect();
+pub fn node_names<'a, 'b: 'a>(groups: impl IntoIterator<Item = &'a RankGroup<'b>>) -> Vec<String> {
+    let mut names: Vec<&str> = groups.into_iter().map(|group| group.node.name.as_str()).collect();
     names.sort_unstable();
     names.dedup();
     names.into_iter().map(str::to_owned).collect()
@@ -172,11 +172,11 @@ pub fn heaviest<'o>(seen: impl IntoIterator<Item = &'o Observation>, least: u8) 
     causes.min_by_key(|seen| (std::cmp::Reverse(seen.weight), seen.order))
 }
 
-impl Party<'_> {
+impl RankGroup<'_> {
     /// From 26.05 on, Slurm answers a rank's failure with SIGTERM, which some MPIs catch and turn into an exit code.
     fn excuse_obedience(&mut self, step_ended_at: Option<Micros>) {
         let is_later = step_ended_at.zip(self.first).is_some_and(|(ended, (at, _))| at > ended);
-        let is_silent = self.group.stderr.is_empty() && heaviest(self.seen.iter(), weight::LAST_WORDS).is_none();
+        let is_silent = self.recorded.stderr.is_empty() && heaviest(self.seen.iter(), weight::LAST_WORDS).is_none();
         if self.end == End::Exited(1) && is_silent && is_later {
             self.end = End::Killed(signal::TERMINATE);
         }
