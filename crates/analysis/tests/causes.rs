@@ -72,7 +72,7 @@ fn index(catalogue: &Catalogue) -> String {
 
 #[test]
 fn the_manual_matches_the_catalogue() {
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
     let catalogue = Catalogue::load(&Default::default()).unwrap();
     let mut pages: Vec<_> = catalogue.iter().map(|cause| (format!("causes/{}.md", cause.code), page(cause))).collect();
     pages.push(("causes.md".to_owned(), index(&catalogue)));

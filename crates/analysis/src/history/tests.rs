@@ -91,7 +91,9 @@ struct Earlier(Vec<Record>);
 
 impl Archive for Earlier {
     fn keys(&self) -> Vec<StepKey> {
-        self.0.iter().rev().map(|step| step.header.key.clone()).collect()
+        let mut keys: Vec<StepKey> = self.0.iter().map(|step| step.header.key.clone()).collect();
+        keys.sort_by_key(|key| std::cmp::Reverse(key.submitted));
+        keys
     }
 
     fn record(&self, key: &StepKey) -> Option<Record> {
