@@ -53,8 +53,12 @@ pub struct Preflight {
     /// One for each component, multi-prog line or segment.
     prepared: Vec<Prepared>,
     pub basis: Basis,
+    /// The tasks will see other files than their node's host has: they enter a container, or run a broadcast copy.
+    pub files_differ: bool,
+    /// What `srun` has for `--clusters`.
+    pub cluster: Option<String>,
     /// The host that gets all ranks, where that is known.
-    host: Option<String>,
+    pub host: Option<String>,
     /// The `srun` to ask for its types, until it has been asked.
     srun: Option<PathBuf>,
     /// What that `srun` needs to find itself and its config.
@@ -73,6 +77,8 @@ impl Preflight {
             unclear: None,
             prepared: Vec::new(),
             basis: Basis::Submission,
+            files_differ: false,
+            cluster: None,
             host: None,
             srun: None,
             slurm_variables,
@@ -99,22 +105,29 @@ impl Preflight {
     fn read_srun(&mut self, request: &Request, config: &Config, inspector: &mut Inspector) -> anyhow::Result<()> {
         let (launch, told) = (&mut self.launch, request.told.as_ref());
         launch.command_index = told.map(|told| told.command_index);
-        (launch.pmi, launch.pmi_chosen) = (told.map(|told| told.pmi.clone()), told.is_some_and(|told| told.pmi_chosen));
         self.srun = Some(told.map_or_else(|| request.line[0].clone().into(), |told| told.srun.clone()));
         launch.several_programs = request.line.iter().any(|word| word == ":");
-        let line = SrunLine::parse(&request.line, launch.command_index)
+        let parsed = SrunLine::parse(&request.line, launch.command_index).map(|line| line.within(&request.environment));
+        let line = parsed.as_ref().ok();
+        let (pmi, chosen) = match (told, line.and_then(|line| line.value("mpi"))) {
+            (Some(told), _) => (Some(told.pmi.clone()), told.pmi_chosen),
+            (None, Some(chosen)) => (Some(chosen.to_owned()), true),
+            (None, None) => {
+                (SlurmConf::find(&request.environment).and_then(|conf| conf.get("MpiDefault").map(String::from)), false)
+            }
+        };
+        // Slurm takes `openmpi` for another name of `none`.
+        launch.pmi = Some(pmi.filter(|pmi| pmi != "openmpi").unwrap_or("none".into()));
+        launch.pmi_chosen = chosen;
+        let is_contained = launch::enters_container(&request.environment)
+            || line.is_some_and(|line| line.components.iter().any(|component| component.is_contained));
+        self.files_differ = is_contained || line.is_some_and(|line| line.has("bcast"));
+        let inherited = request.variable(&["SLURM_CLUSTERS"]);
+        self.cluster = line.map_or(inherited, |line| line.value("clusters")).map(String::from);
+        let line = parsed
             .map_err(|Unknown(index)| anyhow!("the option {} is unknown or lacks its value", request.line[index]))?;
-        if line.components.iter().any(|component| component.has("task-prolog"))
-            || request.variable(&["SLURM_TASK_PROLOG"]).is_some()
-        {
+        if line.has("task-prolog") {
             self.basis = Basis::NodeUnsure;
-        }
-        if told.is_none() {
-            let chosen = line.value("mpi").or(request.variable(&["SLURM_MPI_TYPE"]));
-            let default =
-                || Some(SlurmConf::find(&request.environment)?.get("MpiDefault").unwrap_or("none").to_owned());
-            launch.pmi = Some(chosen.map(String::from).or_else(default).unwrap_or("none".into()));
-            launch.pmi_chosen = chosen.is_some();
         }
         let mut tasks = Vec::new();
         for component in &line.components {
@@ -128,7 +141,7 @@ impl Preflight {
             bail!("the line names no program");
         } else if tasks.len() > MAX_PROGRAMS {
             bail!("it has more than {MAX_PROGRAMS} different commands");
-        } else if line.components.iter().any(|component| component.is_contained) {
+        } else if is_contained {
             bail!("the program is inside a container");
         } else if tasks.iter().any(|(_, partition)| partition.is_none()) && launch::depends_on_partition(&config.env) {
             bail!("the site's rules choose libraries by partition, and the line names none");
@@ -258,9 +271,7 @@ impl Request {
         match self.variable(&["SLURM_JOB_ID"]) {
             _ if component.has("jobid") || component.has("het-group") => None,
             Some(_) => self.variable(&["SLURM_JOB_PARTITION"]),
-            None => {
-                component.value("partition").or(self.variable(&["SLURM_PARTITION"])).filter(|name| !name.contains(','))
-            }
+            None => component.value("partition").filter(|name| !name.contains(',')),
         }
     }
 

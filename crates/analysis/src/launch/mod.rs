@@ -1,11 +1,13 @@
 //! Whether programs fit the way they are launched, and what would repair it.
 
+mod container;
 mod judge;
 pub mod multi_prog;
 mod prepare;
 mod repair;
 pub mod srun;
 
+pub use container::enters_container;
 pub use judge::{code, judge};
 pub use prepare::{Prepared, concerns_any_task, depends_on_mpi, depends_on_partition, prepare};
 pub use repair::{Repair, repair};

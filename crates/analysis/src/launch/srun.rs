@@ -4,6 +4,7 @@ use std::path::Path;
 
 use mpi_check_model::{Environment, hostlist};
 
+use super::container::is_container_option;
 use crate::inspect::command::Task;
 use crate::inspect::command::getopt::{Given, Table, Unknown};
 
@@ -28,6 +29,20 @@ const OPTIONS: Table = Table(
     bcast? compress? exclusive? external-launcher? immediate|I? kill-on-bad-exit|K? nice? no-kill|k? oom-kill-step?
     overlap? propagate? pty? resv-ports? send-libs? x11? mpi-check?",
 );
+
+/// The variables that stand for options which decide what runs, and where. Of two for one option, the later wins.
+const VARIABLES: [(&str, &str); 10] = [
+    ("SLURM_BCAST", "bcast"),
+    ("SLURM_CLUSTERS", "clusters"),
+    ("SLURM_EXPORT_ENV", "export"),
+    ("SRUN_EXPORT_ENV", "export"),
+    ("SLURM_MPI_TYPE", "mpi"),
+    ("SLURM_PARTITION", "partition"),
+    ("SLURM_REMOTE_CWD", "chdir"),
+    ("SLURM_WORKING_DIR", "chdir"),
+    ("SLURM_SRUN_MULTI", "multi-prog"),
+    ("SLURM_TASK_PROLOG", "task-prolog"),
+];
 
 #[derive(Clone, Debug)]
 pub struct SrunLine<'w> {
@@ -57,9 +72,7 @@ impl<'w> SrunLine<'w> {
                 Some(index) => read_known(&words[..index], &mut options),
                 None => OPTIONS.read(words, start, &mut options)?,
             };
-            let is_contained = words[start..command].iter().any(|word| {
-                ["--container", "--uenv", "--image", "--environment"].iter().any(|option| word.starts_with(option))
-            });
+            let is_contained = words[start..command].iter().any(|word| is_container_option(word));
             components.push(Component { options, command: &words[command..end(command)], is_contained });
             start = end(command) + 1;
         }
@@ -69,6 +82,22 @@ impl<'w> SrunLine<'w> {
             component.command = next;
         }
         Ok(SrunLine { words, components })
+    }
+
+    /// Adds the options that `srun` takes from its environment. Those of the line overrule them.
+    pub fn within(mut self, environment: &'w Environment) -> SrunLine<'w> {
+        let given = |&(variable, option): &(&str, &'static str)| {
+            Some(Given { name: Some(option), value: Some(environment.get(variable)?), words: 0..0 })
+        };
+        for component in &mut self.components {
+            component.options.splice(..0, VARIABLES.iter().filter_map(given));
+        }
+        self
+    }
+
+    /// Whether any component has this option.
+    pub fn has(&self, option: &str) -> bool {
+        self.components.iter().any(|component| component.has(option))
     }
 
     /// Where each program stands in the line. A `--multi-prog` file is no program.
@@ -135,18 +164,14 @@ impl<'w> Component<'w> {
 
     /// What its tasks start with, if `srun` is typed with this environment in this directory.
     pub fn task(&self, environment: &Environment, directory: &Path) -> Task {
-        let setting = |option: &str, variables: &[&str]| {
-            self.value(option).or_else(|| variables.iter().find_map(|name| environment.get(*name)).map(String::as_str))
-        };
-        let export = setting("export", &["SRUN_EXPORT_ENV", "SLURM_EXPORT_ENV"]).unwrap_or("ALL");
+        let export = self.value("export").unwrap_or("ALL");
         let entries: Vec<&str> = export.split(',').collect();
         let exports_all = entries.iter().any(|entry| entry.eq_ignore_ascii_case("ALL"));
         let mut exported = environment.clone();
         exported.retain(|name, _| exports_all || name.starts_with("SLURM") || entries.contains(&name.as_str()));
         let assignments = entries.iter().filter_map(|entry| entry.split_once('='));
         exported.extend(assignments.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let directory =
-            setting("chdir", &["SLURM_WORKING_DIR"]).map_or(directory.to_owned(), |folder| directory.join(folder));
+        let directory = self.value("chdir").map_or(directory.to_owned(), |folder| directory.join(folder));
         Task { command: self.command.to_vec(), environment: exported, directory }
     }
 }
@@ -219,6 +244,17 @@ mod tests {
         let task = SrunLine::parse(&words, None).unwrap().components[0].task(&environment, Path::new("/d"));
         assert_eq!(task.environment.keys().collect::<Vec<_>>(), ["A", "C", "SLURM_X"]);
         assert_eq!(task.directory, Path::new("/d/sub"));
+    }
+
+    #[test]
+    fn variables_stand_for_options_that_the_line_lacks() {
+        let variables = [("SLURM_REMOTE_CWD", "/r"), ("SLURM_SRUN_MULTI", ""), ("SLURM_CLUSTERS", "far")];
+        let environment = variables.map(|(name, value)| (name.into(), value.into())).into();
+        let words = words("srun -M near a : -D /own b");
+        let line = SrunLine::parse(&words, None).unwrap().within(&environment);
+        let directories = line.components.iter().map(|part| part.task(&environment, Path::new("/")).directory);
+        assert_eq!(directories.collect::<Vec<_>>(), ["/r", "/own"].map(Path::new));
+        assert_eq!((line.value("clusters"), line.program_indices()), (Some("near"), Vec::new()));
     }
 
     proptest! {

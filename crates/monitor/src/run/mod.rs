@@ -3,6 +3,7 @@
 
 mod child;
 mod identity;
+mod line;
 mod passage;
 mod rank;
 
@@ -11,7 +12,6 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use mpi_check_analysis::launch::srun::SrunLine;
 use mpi_check_host::process::Handle;
 use mpi_check_host::process::output::OutputFile;
 use mpi_check_host::{process, slurm};
@@ -68,7 +68,7 @@ pub fn run(
         config: config_file,
         ..Ticket::default()
     };
-    let line = with_parents(&preflight, &ticket)?;
+    let line = line::with_parents(&preflight, &request.environment, &ticket.encode())?;
     let mut command = Command::new(&line[0]);
     command.args(&line[1..]).envs(variables).env(INSIDE_VARIABLE, "1");
     let own = std::process::id();
@@ -105,26 +105,4 @@ pub fn run(
         Some(Stop::Stuck) if exit == Exit::Code(0) => ExitCode::FAILURE,
         _ => child::end_like(exit),
     })
-}
-
-/// The line with our parent before each program. One whose programs cannot be told is left as it is, and is then
-/// explained from its output alone.
-fn with_parents(preflight: &Preflight, ticket: &Ticket) -> anyhow::Result<Vec<String>> {
-    let line = &preflight.launch.line;
-    let starts: Vec<usize> = match &preflight.mpirun {
-        _ if preflight.unclear.is_some()
-            || line.iter().any(|word| ["-path", "--path", "--preload-binary"].contains(&word.as_str())) =>
-        {
-            Vec::new()
-        }
-        Some(mpirun) => mpirun.segments.iter().map(|segment| segment.command.start).collect(),
-        None => SrunLine::parse(line, None).map(|srun| srun.program_indices()).unwrap_or_default(),
-    };
-    let own = std::env::current_exe()?.to_string_lossy().into_owned();
-    // Launchers split and quote arguments in their own ways, but leave hexadecimal alone.
-    let parent = [own, "rank".to_owned(), hex::encode(ticket.encode())];
-    let words = line.iter().enumerate().map(|(index, word)| {
-        parent.iter().filter(|_| starts.contains(&index)).chain([word]).cloned().collect::<Vec<_>>()
-    });
-    Ok(words.flatten().collect())
 }

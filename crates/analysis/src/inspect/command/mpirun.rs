@@ -6,7 +6,7 @@ use std::path::Path;
 use mpi_check_model::Environment;
 
 use super::getopt::{Table, Takes};
-use super::{Launcher, Task, launchers};
+use super::{Launcher, Task};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MpirunLine {
@@ -20,6 +20,8 @@ pub struct MpirunLine {
     pub prefix: Option<String>,
     /// Whether it has only options that every launcher understands.
     pub is_portable: bool,
+    /// Whether it has the launcher look for the program, copy it or run it under a tool.
+    pub handles_program: bool,
     /// Variables for all segments.
     variables: Environment,
 }
@@ -38,15 +40,9 @@ pub struct Segment {
 
 impl MpirunLine {
     /// `None` if the programs cannot be told: an option is unknown, they stand in a file, or there are none.
-    /// A launcher of unknown kind is read in the first way that makes sense.
+    /// Of a launcher of unknown kind only `-n` is known: `-d` is a switch to Open MPI, and takes a value in Cray's PALS.
     pub fn parse(line: &[String], kind: Option<&Launcher>) -> Option<MpirunLine> {
-        match kind {
-            Some(launcher) => MpirunLine::read(line, launcher.options()),
-            None => launchers().iter().find_map(|launcher| MpirunLine::read(line, launcher.options())),
-        }
-    }
-
-    fn read(line: &[String], table: Table) -> Option<MpirunLine> {
+        let table = kind.map_or(Table("ranks|n|np="), Launcher::options);
         let mut parsed = MpirunLine { is_portable: true, ..MpirunLine::default() };
         let mut index = 1;
         while index < line.len() {
@@ -93,6 +89,7 @@ impl MpirunLine {
             "define" | "export" => _ = segment.variables.insert(first.to_owned(), second.to_owned()),
             _ => {}
         }
+        self.handles_program |= ["path", "preload-binary", "gtool", "gtoolfile", "aps", "mps"].contains(&option);
         self.oversubscribes |= [option, first].iter().any(|word| {
             let word = word.to_ascii_lowercase();
             word.contains("oversubscribe") && !word.contains("nooversubscribe")
@@ -142,7 +139,8 @@ mod tests {
         assert_eq!(tasks("orte", line).unwrap(), [r#"{"A": "1"} / a -n 9"#, "{} /w b"]);
         let line = "mpiexec -genv A 1 -l -ppn 2 -n 2 a : -env B=2 -n 1 b";
         assert_eq!(tasks("intel-hydra", line).unwrap(), [r#"{"A": "1"} / a"#, r#"{"A": "1", "B": "2"} / b"#]);
-        assert_eq!(tasks("unknown", line), tasks("hydra", line));
+        assert_eq!(tasks("unknown", "mpiexec -n 8 a -d 16").unwrap(), ["{} / a -d 16"]);
+        assert_eq!(tasks("unknown", "mpiexec -n 8 -d 16 a"), None);
     }
 
     #[test]
@@ -158,7 +156,8 @@ mod tests {
 
         #[test]
         fn segments_lie_in_the_line(line in prop::collection::vec("-n|-env|--mca|--|-|:|a|2|A=é|-x=", 0..9)) {
-            for segment in MpirunLine::parse(&line, None).map_or(Vec::new(), |parsed| parsed.segments) {
+            let readings = ["prrte", "hydra"].map(|kind| MpirunLine::parse(&line, Launcher::of_kind(kind)));
+            for segment in readings.into_iter().flatten().flat_map(|parsed| parsed.segments) {
                 let command = &line[segment.command];
                 prop_assert!(!command.is_empty() && !command.contains(&":".to_owned()));
             }
