@@ -11,6 +11,7 @@ use mpi_check_analysis::logs::Signatures;
 use mpi_check_analysis::redact::Redactor;
 use mpi_check_host::process;
 use mpi_check_model::record::{JobSpec, Record};
+use mpi_check_model::secrets;
 use mpi_check_monitor::jobs::Jobs;
 use mpi_check_monitor::user;
 
@@ -42,11 +43,20 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
     let (jobs, signatures, spec) = (Jobs::new(&context.config), Signatures::load(&context.config)?, &arguments.job);
     let explained = explain_job::explain(spec, &jobs, &signatures)?;
-    let explained = explained
+    let mut explained = explained
         .with_context(|| format!("there is no record of job {spec}; `mpi-check list` shows the jobs that have one"))?;
+    // An older release's record, and a job's output file, still hold their secrets.
+    explained.step.iter_mut().for_each(Record::mask_secrets);
+    explained
+        .verdict
+        .cause
+        .iter_mut()
+        .flat_map(|cause| &mut cause.fix.command)
+        .for_each(|line| secrets::mask_command(line));
     let step = explained.step.as_ref();
     let mut report =
         report::compose(&explained.subject, &explained.verdict, step, step.is_some_and(|step| jobs.is_running(step)));
+    report.rewrite(|text| secrets::mask(text).into_owned());
     if arguments.redact {
         let mut redactor =
             redactor(step.with_context(|| format!("job {spec} has no record that tells which names to replace"))?)?;

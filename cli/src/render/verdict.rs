@@ -3,7 +3,7 @@
 use std::io;
 
 use anstyle::Style;
-use mpi_check_model::text::shell_line;
+use mpi_check_model::text::command_to_type;
 use mpi_check_model::verdict::{Confidence, Finding, Outcome, Verdict};
 pub use mpi_check_monitor::lines::verdict::{LISTED, folded, headline, site_advice};
 
@@ -83,7 +83,7 @@ impl Page {
             self.line("Fix:", PLAIN, &cause.fix.text);
         }
         if let Some(command) = &cause.fix.command {
-            self.verbatim(" ", GOOD, &shell_line(command));
+            self.verbatim(" ", GOOD, &command_to_type(command));
         }
         if let Some(advice) = site_advice(cause) {
             self.line("Here:", PLAIN, &advice);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mpi_check_model::record::Record;
-use mpi_check_model::text::{count, shell_line};
+use mpi_check_model::text::{command_to_type, count};
 use mpi_check_model::verdict::{Finding, Verdict};
 
 use super::{Block, Report, Section, fates};
@@ -47,7 +47,8 @@ fn findings(verdict: &Verdict) -> Vec<Block> {
         facts.extend(verdict::whose(cause).map(|whose| ("Whose", whose)));
         facts.extend(Some(("Fix", cause.fix.text.clone())).filter(|(_, text)| !text.is_empty()));
         facts.extend(verdict::site_advice(cause).map(|advice| ("At this site", advice)));
-        quotes.extend(cause.fix.command.as_deref().map(|command| quote("What to type", shell_line(command), false)));
+        quotes
+            .extend(cause.fix.command.as_deref().map(|command| quote("What to type", command_to_type(command), false)));
         quotes.extend(cause.evidence.iter().map(|seen| quote(format!("Evidence: {}", seen.source), &seen.text, false)));
     }
     facts.extend(verdict.history.iter().map(|line| ("History", line.clone())));

@@ -3,6 +3,7 @@
 //! Files keep their own names, without which neither a stack nor a list of libraries says anything.
 
 use std::collections::{BTreeSet, HashMap};
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -37,11 +38,15 @@ fn pattern(text: &str) -> Regex {
 static PATH: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"[^\x00- "'`()<>\[\]{}:;,=|/]*/[^\x00- "'`()<>\[\]{}:;,|]*"#));
 static QUOTED_PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r#"'(/|\./|~/)[^'\n]*'|"(/|\./|~/)[^"\n]*""#));
-/// A list of nodes, an IPv4 address, or a mail address.
+/// A list of nodes, a mail address, or what may be an IPv6 or IPv4 address.
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"[A-Za-z0-9_-]+\[[0-9,-]+\]|(?-u:\b)[0-9]{1,3}(\.[0-9]{1,3}){3}(?-u:\b)|[A-Za-z0-9._-]+@[A-Za-z0-9-]+(\.[A-Za-z][A-Za-z0-9-]*)+",
-    )
+    let kinds = [
+        r"[A-Za-z0-9_-]+\[[0-9,-]+\]",
+        r"[A-Za-z0-9._-]+@[A-Za-z0-9-]+(\.[A-Za-z][A-Za-z0-9-]*)+",
+        r"((?-u:\b)[0-9A-Fa-f]{1,4})?(:[0-9A-Fa-f]{0,4}){2,}[0-9]*(\.[0-9]+)*",
+        r"(?-u:\b)[0-9]+(\.[0-9]+){3,}",
+    ];
+    pattern(&kinds.join("|"))
 });
 /// The last letter of a colour code would seem to be part of the name after it.
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;]*[A-Za-z]"));
@@ -119,10 +124,14 @@ impl Redactor {
         }
         let text = PATH.replace_all(&text, |found: &regex::Captures| self.path(&found[0])).replace(BOUND_SPACE, " ");
         let (mut redacted, mut done) = (String::new(), 0);
-        for found in ADDRESS.find_iter(&text) {
-            if let Some(stand_in) = self.address(found.as_str()) {
+        let mut at = 0;
+        while let Some(found) = ADDRESS.find_at(&text, at) {
+            let (before, after) = (&text[..found.start()], &text[found.end()..]);
+            // An address may start within what was none, as in `0:10.1.2.3`.
+            at = found.as_str().find(':').map_or(found.end(), |colon| found.start() + colon + 1);
+            if let Some((length, stand_in)) = self.address(before, found.as_str(), after) {
                 redacted += &(self.names(&text[done..found.start()]) + &stand_in);
-                done = found.end();
+                (done, at) = (found.start() + length, found.start() + length);
             }
         }
         redacted + &self.names(&text[done..])
@@ -153,14 +162,16 @@ impl Redactor {
         format!("{}{root}dir{number}{}", &word[..start], &word[start + hidden.len()..])
     }
 
-    fn address(&mut self, found: &str) -> Option<String> {
+    /// How much of `found` is to go, and its stand-in.
+    fn address(&mut self, before: &str, found: &str, after: &str) -> Option<(usize, String)> {
         if found.ends_with(']') {
             let names = hostlist::expand(found).filter(|names| names.iter().any(|name| self.hosts.contains_key(name)));
             let stand_in = |name: &String| self.hosts.get(name).map_or("host", String::as_str);
-            return names.map(|names| hostlist::compress(names.iter().map(stand_in)));
+            return names.map(|names| (found.len(), hostlist::compress(names.iter().map(stand_in))));
         }
+        let address = if found.contains('@') { found } else { ip_address(before, found, after)? };
         let next = self.addresses.len() + 1;
-        Some(format!("address{}", self.addresses.entry(found.to_owned()).or_insert(next)))
+        Some((address.len(), format!("address{}", self.addresses.entry(address.to_owned()).or_insert(next))))
     }
 
     fn names(&self, text: &str) -> String {
@@ -181,6 +192,27 @@ impl Redactor {
         }
         redacted + &text[done..]
     }
+}
+
+/// `found` without a port, unless it is a version, a time or a name in C++.
+fn ip_address<'t>(before: &str, found: &'t str, after: &str) -> Option<&'t str> {
+    let without_port = found.rsplit_once([':', '.']).map_or(found, |(address, _)| address);
+    let address = [found, without_port].into_iter().find(|address| address.parse::<IpAddr>().is_ok())?;
+    let is_address = if address.contains(':') {
+        let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
+        address.contains(char::is_numeric) && !before.ends_with(is_in_word) && !after.starts_with(is_in_word)
+    } else {
+        let word = before.trim_end_matches([' ', ':', '=']).rsplit(|c: char| !c.is_alphabetic()).next()?;
+        let is_private = address.parse().is_ok_and(|address: Ipv4Addr| address.is_private());
+        let follows_name =
+            before.strip_suffix(['.', '-', '/', '_']).is_some_and(|name| name.ends_with(char::is_alphanumeric));
+        // `libibverbs.so.1.14.44.0`, `cuda/12.2.1.3`, `version 2.3.7.1`; but `n1/10.1.2.3:80` has a port.
+        let is_version = (follows_name && address == found && !after.starts_with(':') && !is_private)
+            || before.ends_with(".so.")
+            || ["version", "release"].iter().any(|name| word.eq_ignore_ascii_case(name));
+        !is_version
+    };
+    is_address.then_some(address)
 }
 
 fn is_public(path: &str) -> bool {
@@ -214,8 +246,21 @@ mod tests {
             ("in /scratch/wing v2/Run7 (Run7), -L/sw/acme", "in /dir1 (DIR), -L/dir2"),
             ("'/data/top secret/x.h5' cases/jet/in.txt", "'/dir1/x.h5' dir2/in.txt"),
             ("I/O of gcc/12.2 on 1/2/2025 in /usr/lib/libz.so.1", "I/O of gcc/12.2 on 1/2/2025 in /usr/lib/libz.so.1"),
+            ("[2001:db8::17]:80 fe80::1%ib0 ::ffff:10.1.2.3, ::1.", "[address1]:80 address2%ib0 address3, address4."),
+            ("gid:fe80:0:0:0:e42:a103:5:6 3:10.1.2.3:80 10.1.2.3.80", "gid:address1 3:address2:80 address2.80"),
         ] {
             assert_eq!(redactor().redact(text), expected);
+        }
+    }
+
+    #[test]
+    fn versions_times_and_cpp_names_are_no_addresses() {
+        for text in [
+            "/usr/lib/libibverbs.so.1.14.44.0 libmlx5.so.10.24.44.0",
+            "cuda/12.2.1.3 ofed-5.8.1.1 Version: 2.3.7.1 2021.9.0.1 v1.2.3.4",
+            "12:30:45 Face::add(Vec3::e1) std::bad_alloc a.c:12:5: [0:3:1]",
+        ] {
+            assert_eq!(redactor().redact(text), text);
         }
     }
 

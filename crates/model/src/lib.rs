@@ -10,6 +10,7 @@ pub mod program;
 pub mod rankset;
 pub mod record;
 pub mod rules;
+pub mod secrets;
 pub mod snapshot;
 pub mod summary;
 pub mod text;

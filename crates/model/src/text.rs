@@ -3,9 +3,17 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use crate::secrets::MASK;
+
 /// A command as a user would paste it into a shell.
 pub fn shell_line(words: &[String]) -> String {
     words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// The same for a corrected command, which a record may have lost a secret of.
+pub fn command_to_type(words: &[String]) -> String {
+    let line = shell_line(words);
+    if line.contains(MASK) { format!("{line}  # put your own value in place of {MASK}") } else { line }
 }
 
 fn shell_word(word: &str) -> Cow<'_, str> {

@@ -1,7 +1,7 @@
 //! Reading and writing one file of the store.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -38,6 +38,13 @@ impl StoreError {
     }
 }
 
+/// The one way by which a record reaches the disk, so that none is stored with its secrets.
+pub fn write_record(path: &Path, record: &Record) -> Result<(), StoreError> {
+    let mut masked = record.clone();
+    masked.mask_secrets();
+    write(path, &masked)
+}
+
 /// Writes under a hidden name, then renames.
 pub fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -48,13 +55,18 @@ pub fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
         serde_json::to_writer(&mut out, content)?;
         out.write_all(b"\n")?;
         out.flush()?;
+        let length = out.stream_position()?;
         drop(out);
+        // NFS tells of a full disk or quota only when the file is closed, and `drop` keeps that to itself.
+        if fs::metadata(&temporary)?.len() < length {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         fs::rename(&temporary, path)
     };
     write().inspect_err(|_| drop(fs::remove_file(&temporary))).map_err(StoreError::writing(path))
 }
 
-/// `None` if there is no such file.
+/// `None` if there is no such file, or only the empty one that a crash of its host can leave.
 pub fn bytes(path: &Path) -> Result<Option<Vec<u8>>, StoreError> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
     let mut file = match OpenOptions::new().read(true).custom_flags(flags).open(path) {
@@ -68,7 +80,7 @@ pub fn bytes(path: &Path) -> Result<Option<Vec<u8>>, StoreError> {
     }
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).map_err(StoreError::reading(path))?;
-    Ok(Some(bytes))
+    Ok(Some(bytes).filter(|bytes| !bytes.is_empty()))
 }
 
 pub fn read(path: &Path) -> Result<Option<Record>, StoreError> {

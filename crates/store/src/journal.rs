@@ -1,4 +1,8 @@
-//! The summaries on disk: `STORE/UID.MONDAY.summary`, one for each user and week, with a line for each step.
+//! The summaries on disk: `STORE/UID.MONDAY.summary`, for each user and week, with a line for each step.
+//!
+//! On NFS, two hosts that append to one file at once can overwrite each other. So a writer first claims the file by
+//! creating `NAME.busy`. One that finds it claimed does not wait, but takes another file, `UID.MONDAY.N.summary`. A week
+//! thus has about as many files as it had writers at one moment, and a writer that is killed costs one more.
 //!
 //! They lie beside the users' private folders, where everyone can read them and anyone can plant something. So a
 //! file counts only if it is a regular one that belongs to the user in its name.
@@ -7,6 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
+use std::iter;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
@@ -40,36 +45,55 @@ fn open(path: &Path, options: &mut OpenOptions, uid: u32) -> io::Result<Option<(
     Ok((metadata.is_file() && metadata.uid() == uid).then_some((file, metadata)))
 }
 
+fn claim_of(path: &Path) -> PathBuf {
+    path.with_extension("summary.busy")
+}
+
+/// Gives the file's former length, or `None` if it is not the user's to append to. NFS fetches that length when the
+/// file is opened, and sends the line when it is closed.
+fn append_to(path: &Path, uid: u32, line: &str) -> io::Result<Option<u64>> {
+    let opened = open(path, OpenOptions::new().append(true).create(true).mode(READABLE), uid).ok().flatten();
+    // A second name may be someone's link to another file of the user's.
+    let Some((mut file, before)) = opened.filter(|(_, metadata)| metadata.nlink() == 1) else { return Ok(None) };
+    // Half a line on a full disk would spoil the next.
+    let undo = |file: &File| if before.len() == 0 { fs::remove_file(path) } else { file.set_len(before.len()) };
+    file.write_all(line.as_bytes()).inspect_err(|_| drop(undo(&file)))?;
+    if before.len() == 0 {
+        file.set_permissions(Permissions::from_mode(READABLE))?;
+    }
+    Ok(Some(before.len()))
+}
+
 impl Journal {
     /// `root` holds the users' folders. Touches no file.
     pub fn new(root: &Path, keep: Option<Duration>) -> Journal {
         Journal { root: root.to_owned(), keep }
     }
 
-    /// One open, one stat and one write. The first of a week also expires the user's old summaries.
+    /// The first line of a file also expires the user's old summaries.
     pub fn append(&self, uid: u32, summary: &Summary) -> io::Result<()> {
-        let week = week_of(summary.at);
-        let own = |path: &Path| {
-            let opened = open(path, OpenOptions::new().append(true).create(true).mode(READABLE), uid).ok()?;
-            // A second name may be someone's link to another file of the user's.
-            opened.filter(|(_, metadata)| metadata.nlink() == 1)
-        };
-        // Where someone has taken the name, one that they cannot guess serves for the rest of the week.
-        let spare = || {
-            let known = self.files().ok()?.remove(&(week.clone(), uid)).unwrap_or_default();
-            let fresh = self.root.join(format!("{uid}.{week}.{:x}{ENDING}", RandomState::new().hash_one(uid)));
-            known.iter().chain([&fresh]).find_map(|path| own(path))
-        };
-        let opened = own(&self.root.join(format!("{uid}.{week}{ENDING}"))).or_else(spare);
-        let (mut file, metadata) = opened.ok_or(io::ErrorKind::PermissionDenied)?;
-        let mut line = serde_json::to_vec(summary)?;
-        line.push(b'\n');
-        file.write_all(&line)?;
-        if metadata.len() == 0 {
-            file.set_permissions(Permissions::from_mode(READABLE))?;
-            self.expire(Some(uid), summary.at)?;
+        let (week, line) = (week_of(summary.at), serde_json::to_string(summary)? + "\n");
+        let random = RandomState::new().hash_one(uid);
+        let numbered = |number: u64| self.root.join(format!("{uid}.{week}.{number:x}{ENDING}"));
+        // 1, one of 2-3, one of 4-7 and so on: a crowd spreads out in a few tries.
+        let others = (0..8).map(|bits| numbered((1 << bits) + random % (1 << bits)));
+        // Where someone has taken all of those names, one that they cannot guess serves for the rest of the week.
+        let known = iter::once_with(|| self.files().ok()?.remove(&(week.clone(), uid))).flatten().flatten();
+        let usual = self.root.join(format!("{uid}.{week}{ENDING}"));
+        for path in [usual].into_iter().chain(others).chain(known).chain([numbered(random)]) {
+            match OpenOptions::new().write(true).create_new(true).mode(0o600).open(claim_of(&path)) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
+                claim => drop(claim?),
+            }
+            let written = append_to(&path, uid, &line);
+            let _ = fs::remove_file(claim_of(&path));
+            match written? {
+                Some(0) => return self.expire(Some(uid), summary.at),
+                Some(_) => return Ok(()),
+                None => {}
+            }
         }
-        Ok(())
+        Err(io::ErrorKind::PermissionDenied.into())
     }
 
     /// Removes the weeks that are older than `keep`, of one user or of all.
@@ -80,7 +104,9 @@ impl Journal {
             .into_iter()
             .filter(|((week, owner), _)| *week < oldest && uid.is_none_or(|uid| uid == *owner));
         // What someone else has planted is not ours to remove.
-        old.flat_map(|(_, paths)| paths).for_each(|path| drop(fs::remove_file(path)));
+        old.flat_map(|(_, paths)| paths)
+            .flat_map(|path| [claim_of(&path), path])
+            .for_each(|path| drop(fs::remove_file(path)));
         Ok(())
     }
 
@@ -182,6 +208,32 @@ mod tests {
         (0..3).for_each(|_| journal.append(uid(), &Summary { at: NOW, ..Summary::default() }).unwrap());
         assert_eq!((read(&journal).0.len(), folder.path().read_dir().unwrap().count()), (3, 3));
         assert_eq!(fs::read_to_string(thesis).unwrap(), "mine");
+    }
+
+    #[test]
+    fn a_claimed_file_is_left_to_its_writer() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = Journal::new(folder.path(), Some(Duration::from_secs(20 * DAY)));
+        let append = |at| journal.append(uid(), &Summary { at, ..Summary::default() }).unwrap();
+        let usual = folder.path().join(format!("{}.2025-03-03.summary", uid()));
+        append(NOW);
+        let before = fs::read(&usual).unwrap();
+        File::create(claim_of(&usual)).unwrap();
+        (0..3).for_each(|_| append(NOW));
+        assert_eq!((fs::read(&usual).unwrap(), read(&journal).0.len()), (before, 4));
+        append(NOW + 40 * DAY);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_crowd_loses_no_line_and_needs_few_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = Journal::new(folder.path(), None);
+        let write =
+            || (0..100).for_each(|_| journal.append(uid(), &Summary { at: NOW, ..Summary::default() }).unwrap());
+        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(write))));
+        assert_eq!(read(&journal).0.len(), 400);
+        assert!(folder.path().read_dir().unwrap().count() < 100);
     }
 
     proptest! {

@@ -105,7 +105,7 @@ impl Store {
     /// Stores the whole step as one file, and removes its parts.
     pub fn finish(&self, parts_key: &StepKey, step: &Record) -> Result<(), StoreError> {
         self.create(&self.folder)?;
-        file::write(&self.finished_file(&step.header.key), step)?;
+        file::write_record(&self.finished_file(&step.header.key), step)?;
         // Only the parts that went into it: a node that reports late is still read together with the rest.
         self.remove_parts(parts_key, step);
         Ok(())
@@ -143,9 +143,19 @@ impl Store {
         Ok(indices.into_iter().filter_map(entry))
     }
 
+    /// Whether anything was written of a step. A full disk or a killed writer can leave a name alone.
+    fn has_content(&self, key: &StepKey) -> bool {
+        let is_filled = |file: PathBuf| fs::symlink_metadata(file).is_ok_and(|file| file.len() > 0);
+        let has_part = |names: Vec<String>| names.iter().any(|name| is_filled(self.live_folder(key).join(name)));
+        // Parts that were merged between the two looks are in the finished file by then.
+        let is_finished = || is_filled(self.finished_file(key));
+        is_finished() || self.part_names(key).map_or(true, has_part) || is_finished()
+    }
+
     /// The keys of each job's steps, in the same order.
     pub fn jobs(&self) -> Result<impl Iterator<Item = Vec<StepKey>> + use<>, StoreError> {
-        let mut keys = self.entries()?.map(|entry| entry.key).peekable();
+        let store = self.clone();
+        let mut keys = self.entries()?.map(|entry| entry.key).filter(move |key| store.has_content(key)).peekable();
         Ok(iter::from_fn(move || {
             let mut job = vec![keys.next()?];
             while let Some(key) = keys.next_if(|key| key.is_same_job(&job[0])) {
@@ -158,6 +168,7 @@ impl Store {
     /// The steps of the latest job that has this name, oldest first; those of `cluster` if it has any.
     pub fn find(&self, spec: &JobSpec, cluster: Option<&str>) -> Result<Vec<StepKey>, StoreError> {
         let mut keys: Vec<StepKey> = self.entries()?.map(|entry| entry.key).filter(|key| spec.names_job(key)).collect();
+        keys.retain(|key| self.has_content(key));
         let latest = keys.iter().find(|key| Some(key.cluster.as_str()) == cluster).or(keys.first()).cloned();
         let Some(latest) = latest else { return Ok(keys) };
         keys.retain(|key| key.cluster == latest.cluster && (key.submitted == latest.submitted || key.submitted == 0));

@@ -22,7 +22,8 @@ impl Store {
         let folder = self.live_folder(&part.header.key);
         let path = |version: u32| folder.join(format!("{}.{version}.json", safe_name(writer)));
         self.create(&folder)?;
-        file::write(&path(version), part)?;
+        // A folder without a part would stand for a step.
+        file::write_record(&path(version), part).inspect_err(|_| drop(fs::remove_dir(&folder)))?;
         if version > 1 {
             // Readers take the latest version, so one that stays does no harm.
             let _ = fs::remove_file(path(version - 1));

@@ -120,3 +120,17 @@ fn each_nodes_latest_account_counts_however_it_came() {
     store.finish(&key, &merged).unwrap();
     assert_eq!(store.live_steps().unwrap(), []);
 }
+
+#[test]
+fn a_name_without_content_is_no_step() {
+    let fixture = Fixture::new();
+    let (store, stem) = (&fixture.store, |job| step(job).header.key.file_stem());
+    fixture.finished(1, 0);
+    fixture.in_parts(2, 0);
+    File::create(store.folder().join(stem(3) + ".json")).unwrap();
+    fs::create_dir(store.folder().join("live").join(stem(4))).unwrap();
+    File::create(store.folder().join("live").join(stem(2)).join("n2.1.json")).unwrap();
+    let listed = store.jobs().unwrap().flatten().map(|key| store.load(&key).unwrap().header.key.job);
+    assert_eq!(listed.collect::<Vec<_>>(), ["2", "1"]);
+    assert_eq!(store.find(&"4".parse().unwrap(), None).unwrap(), []);
+}

@@ -29,7 +29,10 @@ pub fn compare(old: &Record, new: &Record) -> Vec<Difference> {
     );
     let minor = [
         fact(Aspect::Launch, "the command", &|step| {
-            Some(text::shell_line(&step.header.launch.line)).filter(|line| !line.is_empty())
+            // Only the stored one of the two may be masked yet.
+            let mut line = step.header.launch.line.clone();
+            mpi_check_model::secrets::mask_command(&mut line);
+            Some(text::shell_line(&line)).filter(|line| !line.is_empty())
         }),
         fact(Aspect::Launch, "the working directory", &|step| Some(step.main_setup()?.directory.clone())),
         fact(Aspect::Layout, "the ranks per node", &ranks_per_node),

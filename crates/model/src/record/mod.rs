@@ -7,6 +7,7 @@ mod ending;
 mod header;
 mod key;
 mod limits;
+mod mask;
 mod merge;
 mod node;
 mod setup;

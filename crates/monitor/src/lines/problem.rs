@@ -1,7 +1,7 @@
 //! Draws the problems of a launch as the few lines that come before it.
 
 use mpi_check_model::observation::{Observation, Role};
-use mpi_check_model::text::shell_line;
+use mpi_check_model::text::command_to_type;
 
 /// More would bury the first.
 const MAX_PROBLEMS: usize = 3;
@@ -20,7 +20,7 @@ pub fn lines(problems: &[Observation], refused: bool) -> Vec<String> {
         sentences.extend(command.map(|_| "Run instead:".into()).or(cause.fix.as_ref().map(|fix| fix.text.clone())));
         lines.push(format!("{}.", cause.summary));
         lines.extend((!sentences.is_empty()).then(|| sentences.join(" ")));
-        lines.extend(command.map(|command| format!("  {}", shell_line(command))));
+        lines.extend(command.map(|command| format!("  {}", command_to_type(command))));
     }
     for warning in warnings.iter().take(MAX_PROBLEMS.saturating_sub(causes.len())) {
         let fix = warning.fix.as_ref().map(|fix| format!(" {}", fix.text)).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! A verdict in the few lines that end a job's output.
 
-use mpi_check_model::text::{count, shell_line};
+use mpi_check_model::text::{command_to_type, count};
 use mpi_check_model::verdict::{Finding, Outcome, Verdict};
 
 /// The most findings that each list shows.
@@ -16,7 +16,7 @@ pub fn brief(subject: &str, verdict: &Verdict) -> Vec<String> {
     rest.extend(verdict.fallout.first().map(|fallout| format!("fallout: {}", folded(fallout))));
     rest.extend(verdict.history.iter().cloned());
     rest.extend(Some(cause.fix.text.clone()).filter(|text| !text.is_empty()));
-    rest.extend(cause.fix.command.as_deref().map(|command| format!("  {}", shell_line(command))));
+    rest.extend(cause.fix.command.as_deref().map(|command| format!("  {}", command_to_type(command))));
     rest.extend(site_advice(cause));
     [headline(subject, verdict)].into_iter().chain(rest.iter().map(|line| format!("  {line}"))).collect()
 }

@@ -1,0 +1,33 @@
+//! Where in a record a secret can be.
+
+use super::step::Record;
+use crate::program::Program;
+use crate::secrets::{mask_command, mask_in_place, mask_value};
+
+impl Record {
+    /// Masks what looks like a secret in all that a user typed or a program printed.
+    pub fn mask_secrets(&mut self) {
+        mask_command(&mut self.header.launch.line);
+        self.header.launch.launcher.iter_mut().for_each(mask_program);
+        self.header.job.name.iter_mut().for_each(mask_in_place);
+        mask_in_place(&mut self.launcher_output);
+        self.own_log.iter_mut().for_each(|(_, text)| mask_in_place(text));
+        for setup in &mut self.setups {
+            mask_program(&mut setup.program);
+            setup.environment.iter_mut().for_each(|(name, value)| mask_value(name, value));
+            for change in &mut setup.injected {
+                change.value.iter_mut().for_each(|value| mask_value(&change.variable, value));
+            }
+        }
+        for node in &mut self.nodes {
+            node.slurm_messages.iter_mut().for_each(|(_, text)| mask_in_place(text));
+            node.groups.iter_mut().flat_map(|group| [&mut group.stdout, &mut group.stderr]).for_each(mask_in_place);
+        }
+    }
+}
+
+/// `srun TOKEN=x ./app` takes the assignment for the program.
+fn mask_program(program: &mut Program) {
+    mask_command(std::slice::from_mut(&mut program.name));
+    program.launches.iter_mut().flat_map(|launches| &mut launches.programs).for_each(mask_program);
+}
