@@ -150,8 +150,9 @@ impl Drop for Cluster {
 }
 
 pub(crate) fn lab_script(lab: &str) -> Command {
-    let mut script = Command::new(repository().join("tests/lab/cluster"));
-    script.env("LAB", lab);
+    // As in a script's background job, so that no test depends on how the suite was started.
+    let mut script = Command::new("env");
+    script.arg("--ignore-signal=INT,QUIT").arg(repository().join("tests/lab/cluster")).env("LAB", lab);
     script
 }
 
