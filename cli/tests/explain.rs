@@ -25,8 +25,8 @@ the job failed: rank 3 on n2 stopped with an error of its own: ERROR: no atoms\\
   | ERROR: no atoms\\u{7}
   err:1
   | srun: error: n2: task 3: Exited with exit code 1
-Whose:    the problem is most likely in the program or its input
-Fix:      Act on the program's own message: check the input that it names, or look it up in the program's manual.
+Fix:      Read the quoted message and the lines before it, and look it up in the program's manual. See whether it comes back \
+in a small run on one node.
 Fallout:  Slurm ended the remaining ranks afterwards
           rank 3 on n2 exited with status 1
 More:     mpi-check explain program-error

@@ -139,7 +139,7 @@ fn stand_ins_for_builds_that_we_cannot_run() {
             json!(["hpe-mpt", "2.25", ["pmi2"], false]),
         ),
         (
-            "const char text[] = \"IBM Spectrum MPI 10.4.0.3\";".into(),
+            "const char text[] = \"Open MPI v4.0.1, package: IBM Spectrum MPI, ident: 10.4.0.3\";".into(),
             "",
             json!(["spectrum-mpi", "10.4.0.3", ["pmix"], false]),
         ),

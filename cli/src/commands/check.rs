@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
-use mpi_check_analysis::diagnose::{Catalogue, weigh};
+use mpi_check_analysis::diagnose::{Catalogue, JobTraits, weigh};
 use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::program::Program;
 use mpi_check_model::verdict::{Confidence, Outcome};
@@ -47,7 +47,8 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
     let is_suspect = problems.iter().any(|seen| seen.role == Role::Cause);
     let lines = if context.json { Vec::new() } else { text(&preflight, &problems, is_known) };
     let outcome = if is_known && !is_suspect { Outcome::Ok } else { Outcome::Unknown };
-    let verdict = weigh(&Catalogue::load(&context.config)?, problems, outcome);
+    let traits = JobTraits::of_texts([(preflight.launch.line.join(" ") + " ").as_str()]);
+    let verdict = weigh(&Catalogue::load(&context.config)?, problems, outcome, &traits);
     if context.json {
         render::json(&verdict)?;
     } else {

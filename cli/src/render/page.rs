@@ -21,11 +21,13 @@ pub fn width() -> Option<usize> {
     terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into())
 }
 
-/// Breaks a line between words so that it fits `room`. A longer word, such as a path, stays whole.
+/// Breaks a line between words so that it fits `room`. A longer word, such as a path, stays whole, and so does
+/// a command between backticks.
 pub fn fold(text: &str, room: usize) -> Vec<&str> {
     let (mut lines, mut rest) = (Vec::new(), text);
     while let Some((limit, _)) = rest.char_indices().nth(room.max(LEAST_ROOM)) {
-        let spaces = || rest.match_indices(' ').map(|(at, _)| at).filter(|&at| at > 0);
+        let is_in_command = |at: usize| rest[..at].matches('`').count() % 2 == 1 && rest[at..].contains('`');
+        let spaces = || rest.match_indices(' ').map(|(at, _)| at).filter(|&at| at > 0 && !is_in_command(at));
         let Some(cut) = spaces().take_while(|&at| at <= limit).last().or_else(|| spaces().next()) else { break };
         lines.push(rest[..cut].trim_end());
         rest = rest[cut..].trim_start();
@@ -86,6 +88,7 @@ mod tests {
             fold(&format!("é one two three four five {path} six"), 20),
             ["é one two three four", "five", path, "six"]
         );
+        assert_eq!(fold("look at `sacct -j 7 -o State` now", 20), ["look at", "`sacct -j 7 -o State`", "now"]);
         assert_eq!(fold("", 20), [""]);
     }
 }

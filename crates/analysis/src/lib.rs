@@ -2,12 +2,14 @@
 //! with [`logs`] as a second source for the last. It reads files, but no clock and no process.
 #![forbid(unsafe_code)]
 
+pub mod causes;
 pub mod diagnose;
 pub mod history;
 pub mod inspect;
 mod knowledge;
 pub mod launch;
 pub mod logs;
+mod pattern;
 pub mod redact;
 pub mod stacks;
 pub mod stats;

@@ -38,7 +38,7 @@ fn steps(count: usize) -> String {
 
 const TIME_UP: &str = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-03-01T10:00:00 DUE TO TIME LIMIT ***\n";
 const TRACEBACK: &str =
-    "Traceback (most recent call last):\n  File \"a.py\", line 2, in f\n    g()\nValueError: no grid\n";
+    "Traceback (most recent call last):\n  File \"a.py\", line 2, in <module>\n    g()\nValueError: no grid\n";
 
 #[test]
 fn real_jobs_get_their_cause_and_rank() {

@@ -1,6 +1,6 @@
 //! The choice of one cause among observations.
 
-use mpi_check_analysis::diagnose::{Catalogue, weigh, weight};
+use mpi_check_analysis::causes::{Catalogue, JobTraits, weigh, weight};
 use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::verdict::{Class, Confidence, Outcome, Verdict};
@@ -10,7 +10,7 @@ fn seen(code: &str, role: Role, weight: u8, order: u64, rank: u32) -> Observatio
 }
 
 fn verdict(observations: &[Observation], known: Outcome) -> Verdict {
-    weigh(&Catalogue::load(&Default::default()).unwrap(), observations.to_vec(), known)
+    weigh(&Catalogue::load(&Default::default()).unwrap(), observations.to_vec(), known, &JobTraits::default())
 }
 
 #[test]

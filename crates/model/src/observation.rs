@@ -26,6 +26,8 @@ pub struct Observation {
     pub lines: u64,
     /// A fix more precise than the catalogue's.
     pub fix: Option<Fix>,
+    /// Only a broad pattern or a bare traceback shows it, which does not tell whose fault it is.
+    pub is_general: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -58,6 +60,7 @@ impl Observation {
             evidence: Vec::new(),
             lines: 0,
             fix: None,
+            is_general: false,
         }
     }
 

@@ -22,6 +22,14 @@ fn shell_word(word: &str) -> Cow<'_, str> {
     if !word.is_empty() && word.chars().all(plain) {
         return word.into();
     }
+    // What a terminal cannot show would be pasted as its escape, so the shell must be told to read that.
+    if printable(word) != word || word.contains('\t') {
+        let escaped = |byte: u8| match byte {
+            b' '..=b'~' if !b"'\\!".contains(&byte) => char::from(byte).to_string(),
+            _ => format!("\\x{byte:02x}"),
+        };
+        return format!("$'{}'", word.bytes().map(escaped).collect::<String>()).into();
+    }
     shlex::try_quote(word).unwrap_or(word.into())
 }
 
@@ -72,6 +80,14 @@ mod tests {
     fn only_words_that_need_it_are_quoted() {
         let words = ["srun", "--mpi=pmi2", "a b", "$(x)", ""].map(String::from);
         assert_eq!(shell_line(&words), "srun --mpi=pmi2 'a b' '$(x)' ''");
+    }
+
+    #[test]
+    fn a_shell_reads_a_printed_command_back() {
+        let words = ["printf", "%s|", "a\nb'\\", "\tc\x1b[2J", "é\u{202e}!", "~ *", "it's $HOME"].map(String::from);
+        let shown = printable(&shell_line(&words)).into_owned();
+        let output = std::process::Command::new("bash").args(["-c", &shown]).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), words[2..].join("|") + "|");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 
 use memchr::{memchr, memchr_iter, memrchr, memrchr2};
 
-use super::Signatures;
+use super::index::Signatures;
 use super::line::Line;
 use super::prefilter::Prefilter;
 
@@ -140,7 +140,7 @@ impl Skimmer<'_> {
             let start = chunk.line_start(at);
             tally.tries += 1;
             if tried.replace(start) != Some(start)
-                && self.signatures.match_any(&chunk.bytes[start..chunk.line_end(start)])
+                && matches_any(self.signatures, &chunk.bytes[start..chunk.line_end(start)])
             {
                 tally.matches += 1;
                 let has_room = self.kept.size < BUDGET;
@@ -157,6 +157,10 @@ impl Skimmer<'_> {
             }
         }
     }
+}
+
+fn matches_any(signatures: &Signatures, bytes: &[u8]) -> bool {
+    lines_of(0, bytes).iter().any(|line| signatures.matches(&line.flat).next().is_some())
 }
 
 pub fn read(signatures: &Signatures, mut reader: impl Read) -> io::Result<Vec<Line>> {
@@ -202,7 +206,7 @@ fn fill(bytes: &mut Vec<u8>, unfinished: &[u8], reader: &mut impl Read) -> io::R
 }
 
 /// A carriage return starts a line anew, as in a progress bar. Of very many such parts, the short ones are dropped.
-pub fn lines_of(number: u64, bytes: &[u8]) -> Vec<Line> {
+fn lines_of(number: u64, bytes: &[u8]) -> Vec<Line> {
     const FEW: usize = 8;
     const SHORT: usize = 24;
     let parts: Vec<&[u8]> = bytes.trim_ascii_end().split(|&byte| byte == b'\r').collect();

@@ -6,35 +6,80 @@ use std::collections::{HashMap, HashSet};
 use mpi_check_model::observation::Role;
 use mpi_check_model::rankset::RankSet;
 
+use super::index::Signatures;
 use super::line::{Line, following, shape};
-use super::pattern::{Captures, Pattern};
-use super::signature::{Quote, Signature};
-use super::{Signatures, quote};
-use crate::diagnose::weight;
+use super::quote;
+use super::severity::{self, Severity};
+use super::signature::{PROGRAM_ERROR, Quote, Signature};
+use crate::causes::weight;
+use crate::pattern::{Captures, Pattern};
 
-/// How many lines away `near`, `with` and `repeated` look.
+/// The code of a program's line that says it ended well.
+pub const FINISHED: &str = "finished";
+
+/// How many lines away `then`, `near`, `with` and `repeated` look.
+const THEN: usize = 8;
 const NEAR: usize = 12;
 const WITH: usize = 30;
 const REPEAT: usize = 30;
 
+#[derive(Clone)]
 pub struct Hit<'a> {
     /// The index of its line.
     pub at: usize,
     pub signature: &'a Signature,
     /// The signature's role, until the rest of the log says otherwise.
     pub role: Role,
+    pub severity: Severity,
     pub ranks: RankSet,
-    captures: Captures,
+    pub captures: Captures,
+    /// Where its line is that of an exception or a fatal box: how far that reaches.
+    pub envelope: Option<Quote>,
+    /// The rule that fits the message inside, or the index of the line there whose signature it took.
+    pub rule: Option<&'a Signature>,
+    pub inner: Option<usize>,
 }
 
-impl Hit<'_> {
+impl<'a> Hit<'a> {
+    /// Whether it reports that a process or the job ended badly, as opposed to saying why.
+    pub fn is_report(&self) -> bool {
+        let Signature { role, weight, .. } = *self.signature;
+        let says_how = weight <= weight::SIGNAL && ![weight::TRANSPORT, weight::LAST_WORDS].contains(&weight);
+        !self.is_mild() && (role == Role::Fallout || (role == Role::Cause && (says_how || weight == weight::DECISIVE)))
+    }
+
+    /// Whether jobs often go on after it.
+    pub fn is_mild(&self) -> bool {
+        self.severity == Severity::Warning || (self.signature.survivable && self.severity != Severity::Fatal)
+    }
+
+    /// Whether it leaves open whose fault the failure is.
+    pub fn is_general(&self) -> bool {
+        let is_end = self.signature.weight <= weight::SIGNAL && self.signature.weight != weight::TRANSPORT;
+        match self.rule {
+            Some(rule) => rule.general && rule.code != PROGRAM_ERROR,
+            None => self.signature.is_envelope() || (self.signature.general && !is_end),
+        }
+    }
+
+    pub fn quote(&self) -> Quote {
+        self.envelope.unwrap_or(self.signature.quote)
+    }
+
+    pub fn classify(&mut self, rule: &'a Signature) {
+        self.rule = Some(rule);
+        if rule.code != PROGRAM_ERROR {
+            self.signature = rule;
+        }
+    }
+
     pub fn capture(&self, name: &str) -> Option<&str> {
         self.captures.iter().find(|(captured, _)| captured == name).map(|(_, value)| value.as_str())
     }
 
     /// The key words of its message.
-    pub fn what<'a>(&'a self, lines: &'a [Line]) -> &'a str {
-        self.capture("what").unwrap_or(&lines[self.at].flat)
+    pub fn what<'t>(&'t self, lines: &'t [Line]) -> &'t str {
+        self.capture("what").unwrap_or(&lines[self.inner.unwrap_or(self.at)].flat)
     }
 }
 
@@ -44,21 +89,27 @@ pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
     // Lines of a known message, in which a broad pattern would find only that message again.
     let mut quoted = HashSet::new();
     for (at, line) in lines.iter().enumerate() {
+        // A traceback shows the source of each frame, which was not printed as a message.
+        if at > 0 && line.body().starts_with("    ") && lines[at - 1].flat.starts_with("File \"") {
+            continue;
+        }
         let mut matches: Vec<_> = signatures.matches(&line.flat).collect();
+        matches.retain(|&(id, _)| !(line.is_prose && signatures.all[id].general));
         matches.sort_by_key(|&(id, _)| (precedence(&signatures.all[id]), id));
         let around = |reach: usize| &lines[at.saturating_sub(reach)..lines.len().min(at + reach + 1)];
-        let holds = |&(id, pattern): &(usize, &Pattern)| {
-            let Signature { next, near, anywhere, repeated, .. } = &signatures.all[id];
+        let mut holds = |&(id, pattern): &(usize, &Pattern)| {
+            let Signature { next, then, near, anywhere, repeated, .. } = &signatures.all[id];
             let is_copy = |other: &&Line| are_alike(line, other) && pattern.is_match(&other.flat);
             let mut later = following(lines, at).map(|(_, line)| &line.flat).filter(|flat| !flat.is_empty());
             next.as_ref().is_none_or(|next| later.next().is_some_and(|flat| next.is_match(flat)))
+                && then.as_ref().is_none_or(|then| later.take(THEN).any(|flat| then.is_match(flat)))
                 && near.as_ref().is_none_or(|near| around(NEAR).iter().any(|other| near.is_match(&other.flat)))
                 && (!repeated || around(REPEAT).iter().filter(is_copy).nth(1).is_some())
                 && anywhere.as_ref().is_none_or(|anywhere| {
                     *is_anywhere.entry(id).or_insert_with(|| lines.iter().any(|other| anywhere.is_match(&other.flat)))
                 })
         };
-        let Some((id, pattern)) = matches.into_iter().find(holds) else { continue };
+        let Some((id, pattern)) = matches.iter().copied().find(&mut holds) else { continue };
         let signature = &signatures.all[id];
         if signature.general && signature.role == Role::Cause && quoted.contains(&at) {
             continue;
@@ -72,11 +123,30 @@ pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
             let source = rest.find(|line| with.is_match(&line.flat));
             captures.extend(source.and_then(|line| with.captures(&line.flat)).unwrap_or_default());
         }
-        let mut hit = Hit { at, signature, role: signature.role, ranks: RankSet::default(), captures };
+        let is_cause = signature.role == Role::Cause;
+        let envelope = matches.iter().find(|found| is_cause && signatures.all[found.0].is_envelope() && holds(found));
+        let envelope = envelope.map(|&(id, _)| &signatures.all[id]);
+        // A report of a kill or a crash is what it is, however it is logged.
+        let has_level = is_cause && ![weight::DECISIVE, weight::SIGNAL, weight::ENDED].contains(&signature.weight);
+        let severity = if has_level { severity::of(lines, at, envelope.unwrap_or(signature)) } else { Severity::Error };
+        let mut hit = Hit {
+            at,
+            signature,
+            role: signature.role,
+            severity,
+            ranks: RankSet::default(),
+            captures,
+            envelope: envelope.map(|envelope| envelope.quote),
+            rule: None,
+            inner: None,
+        };
         let printed = hit.capture("rank").and_then(|ranks| ranks.trim_end_matches([',', '-']).parse().ok());
         hit.ranks = printed.or_else(|| line.speaker().map(RankSet::one)).unwrap_or_default();
         hits.push(hit);
     }
+    // What a person quotes counts only where the job's own lines show nothing.
+    let has_own_cause = hits.iter().any(|hit| hit.role == Role::Cause && !lines[hit.at].is_prose);
+    hits.retain(|hit| !lines[hit.at].is_prose || (hit.role == Role::Cause && !has_own_cause));
     hits
 }
 

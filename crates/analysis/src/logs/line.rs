@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::pattern::Pattern;
+use crate::pattern::Pattern;
 
 /// Colour codes, also where a copy has lost or spelt out the escape character.
 static COLOUR: LazyLock<Pattern> =
@@ -39,7 +39,7 @@ static SPEAKER: LazyLock<Pattern> = LazyLock::new(|| {
 static FRAME: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
         r"^(frame )?#\d+[ :]|\[0x[0-9a-f]+\]$|\+0x[0-9a-f]+\)|^\d+ (0x[0-9a-f]{6,}|/)|\b[0-9A-F]{16} |^Image PC |^\[\d+\] \S+\(",
-        r#"|^at \S+$|^@ \S|^File ".*", line \d|(?i:^=* ?(back|stack ?)trace\b)|^[0-9a-f]{8,}-[0-9a-f]{8,} "#,
+        r#"|^at \S+$|^Traceback \(most recent|^@ \S|^File ".*", line \d|(?i:^=* ?(back|stack ?)trace\b)|^[0-9a-f]{8,}-[0-9a-f]{8,} "#,
     ))
 });
 
@@ -53,6 +53,8 @@ pub struct Line {
     label_len: usize,
     /// What patterns see: no label, and single spaces between words.
     pub flat: String,
+    /// A person wrote it, and the job did not print it.
+    pub is_prose: bool,
 }
 
 impl Line {
@@ -70,6 +72,7 @@ impl Line {
             flat: body.split_whitespace().collect::<Vec<_>>().join(" "),
             text: format!("{label}{body}"),
             label_len: label.len(),
+            is_prose: false,
         }
     }
 
@@ -88,6 +91,11 @@ impl Line {
         self.rank.or_else(|| SPEAKER.captures(&self.flat)?.first()?.1.parse().ok())
     }
 
+    /// Whether Slurm or MPI printed it in the midst of a program's message.
+    pub fn is_launchers(&self) -> bool {
+        ["srun: ", "slurmstepd", "Abort("].iter().any(|start| self.flat.starts_with(start))
+    }
+
     pub fn is_frame(&self) -> bool {
         FRAME.is_match(&self.flat)
     }
@@ -97,7 +105,10 @@ impl Line {
 fn rank_in(label: &str, body: &str) -> Option<u32> {
     let last_number = |text: &str| text.rsplit(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok());
     let named = body.starts_with("MPICH ERROR [Rank").then(|| body.split(']').next().and_then(last_number));
-    last_number(label).filter(|_| !body.starts_with("slurmstepd") && !label.starts_with("-1:")).or(named.flatten())
+    // Julia puts its process ID where Hydra puts the rank.
+    let is_pid = label.starts_with('[') && body.starts_with("signal ");
+    let is_rank = !body.starts_with("slurmstepd") && !label.starts_with("-1:") && !is_pid;
+    last_number(label).filter(|_| is_rank).or(named.flatten())
 }
 
 /// A text without its numbers, which is the same for each rank's copy of a message.

@@ -7,7 +7,7 @@ use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::verdict::{Class, Confidence};
 
-use crate::diagnose::{Catalogue, weight};
+use crate::causes::{Catalogue, weight};
 
 /// Reports of a process that stopped by its own choice, so that its last words are the reason.
 const DELIBERATE: [&str; 4] = ["nonzero-exit", "mpi-abort", "abort-signal", "exit-without-finalize"];

@@ -8,11 +8,12 @@ use mpi_check_model::rankset::RankSet;
 use mpi_check_model::verdict::{Confidence, Evidence, Fix};
 
 use super::hit::Hit;
+use super::index::Signatures;
 use super::line::{Line, shape};
-use super::{quote, words};
-use crate::diagnose::weight;
+use super::signature::PROGRAM_ERROR;
+use super::{envelope, quote, source_line, words};
+use crate::causes::weight;
 
-pub const PROGRAM_ERROR: &str = "program-error";
 /// The most characters of a message that a summary quotes.
 const MAX_QUOTED: usize = 200;
 
@@ -23,30 +24,44 @@ pub fn observe(lines: &[Line], hits: &[Hit], cite: &dyn Fn(&Line) -> String) -> 
         groups.entry((&hit.signature.code, hit.role as u8, hit.signature.weight)).or_default().push(hit);
     }
     let mut seen: Vec<_> = groups.into_values().map(|group| observation(lines, &group, cite)).collect();
-    seen.sort_by_key(|(observation, _)| observation.order);
-    let mut seen = merge_nested(seen);
-    let has_reason = seen.iter().any(|seen| seen.role == Role::Cause && seen.weight >= weight::MESSAGE);
-    if let Some(at) = (!has_reason).then(|| words::complaint(lines, hits)).flatten() {
-        let line = &lines[at];
-        let summary = format!("the program stopped after saying: {}", clipped(&line.flat));
-        let is_other_ranks =
-            |other: &Line| other.flat.len().abs_diff(line.flat.len()) < 8 && shape(&other.flat) == shape(&line.flat);
-        let copies: Vec<&Line> =
-            lines.iter().filter(|other| other.flat == line.flat || is_other_ranks(other)).collect();
-        seen.push(Observation {
-            weight: weight::LAST_WORDS,
-            order: line.number,
-            ranks: copies.iter().filter_map(|copy| copy.speaker()).collect(),
-            evidence: vec![Evidence { source: cite(line), text: line.text.clone() }],
-            lines: copies.len() as u64,
-            ..Observation::new(PROGRAM_ERROR, Role::Cause, Confidence::Possible, summary)
-        });
-    }
+    seen.sort_by_key(|observation| observation.order);
     seen
 }
 
-/// The observation of a group of hits, and the indices of the lines that it quotes.
-fn observation(lines: &[Line], group: &[&Hit], cite: &dyn Fn(&Line) -> String) -> (Observation, Vec<usize>) {
+/// The program's last complaint, where no signature gives a reason.
+pub fn last_words(
+    signatures: &Signatures,
+    lines: &[Line],
+    hits: &[Hit],
+    has_failed: bool,
+    cite: &dyn Fn(&Line) -> String,
+) -> Option<Observation> {
+    if hits.iter().any(|hit| hit.role == Role::Cause && hit.signature.weight >= weight::MESSAGE) {
+        return None;
+    }
+    let line = &lines[words::complaint(lines, hits, has_failed)?];
+    let rule = envelope::rule_for(signatures, &line.flat, "");
+    // A survivor's last words tell of its loss, and not of the cause.
+    if rule.is_some_and(|rule| rule.weight == weight::LOST_PEER) {
+        return None;
+    }
+    let summary = format!("the program stopped after saying: {}", clipped(&line.flat));
+    let is_other_ranks =
+        |other: &Line| other.flat.len().abs_diff(line.flat.len()) < 8 && shape(&other.flat) == shape(&line.flat);
+    let copies: Vec<&Line> = lines.iter().filter(|other| other.flat == line.flat || is_other_ranks(other)).collect();
+    Some(Observation {
+        weight: weight::LAST_WORDS,
+        order: line.number,
+        ranks: copies.iter().filter_map(|copy| copy.speaker()).collect(),
+        evidence: vec![Evidence { source: cite(line), text: line.text.clone() }],
+        lines: copies.len() as u64,
+        fix: rule.and_then(|rule| rule.fix.clone()).map(|text| Fix { text, command: None }),
+        is_general: rule.is_none_or(|rule| rule.code != PROGRAM_ERROR),
+        ..Observation::new(rule.map_or(PROGRAM_ERROR, |rule| &rule.code), Role::Cause, Confidence::Possible, summary)
+    })
+}
+
+fn observation(lines: &[Line], group: &[&Hit], cite: &dyn Fn(&Line) -> String) -> Observation {
     let first = group[0];
     let is_message = first.role == Role::Cause && first.signature.weight == weight::MESSAGE;
     let speaker = if is_message { least_torn(lines, group) } else { first };
@@ -63,7 +78,9 @@ fn observation(lines: &[Line], group: &[&Hit], cite: &dyn Fn(&Line) -> String) -
         group.iter().filter(|hit| if is_message { is_copy(hit) } else { exits_alike(hit) }).copied().collect();
     let nodes: BTreeSet<&str> = alike.iter().filter_map(|hit| hit.capture("node")).collect();
 
-    let extent = quote::extent(lines, speaker.at, signature.quote);
+    let mut extent = quote::extent(lines, speaker.at, speaker.quote());
+    let message_end = speaker.inner.filter(|inner| !extent.contains(inner));
+    extent.extend(message_end);
     let mut evidence = vec![Evidence { source: cite(&lines[extent[0]]), text: quote::text(lines, &extent) }];
     let names_the_rank = alike.iter().find(|hit| !hit.ranks.is_empty()).filter(|_| speaker.ranks.is_empty());
     evidence.extend(
@@ -71,23 +88,28 @@ fn observation(lines: &[Line], group: &[&Hit], cite: &dyn Fn(&Line) -> String) -
     );
 
     let confidence = alike.iter().map(|hit| hit.signature.confidence).max().unwrap_or(signature.confidence);
+    let is_general = alike.iter().all(|hit| hit.is_general());
+    let confidence = if is_general { confidence.min(Confidence::Likely) } else { confidence };
+    let place = speaker.capture("place").map(|place| format!("at {place}"));
     let summary = match first.role {
         Role::Warning | Role::Harmless if signature.role != first.role => {
             format!("the program went on after: {}", clipped(speaker.what(lines)))
         }
         _ => filled(&signature.say, speaker, lines),
     };
-    let observation = Observation {
+    let fix = speaker.rule.unwrap_or(signature).fix.as_ref();
+    Observation {
         weight: signature.weight,
         order: lines[first.at].number,
         ranks: RankSet::union(alike.iter().map(|hit| &hit.ranks)),
         nodes: nodes.into_iter().map(str::to_owned).collect(),
         evidence,
         lines: if first.role == Role::Cause { alike.iter().filter(is_copy).count() } else { alike.len() } as u64,
-        fix: signature.fix.as_ref().map(|fix| Fix { text: filled(fix, speaker, lines), command: None }),
+        details: place.or_else(|| source_line::find(lines, speaker.at, &extent)).into_iter().collect(),
+        is_general,
+        fix: fix.map(|fix| Fix { text: filled(fix, speaker, lines), command: None }),
         ..Observation::new(&signature.code, first.role, confidence, summary)
-    };
-    (observation, extent)
+    }
 }
 
 /// The first hit, unless it is a torn copy of the message that the most ranks printed.
@@ -105,28 +127,6 @@ fn least_torn<'a>(lines: &[Line], group: &[&'a Hit<'a>]) -> &'a Hit<'a> {
     };
     let is_torn = first.what(lines).split(|c: char| !c.is_alphabetic()).all(is_piece);
     if is_torn { commonest } else { first }
-}
-
-/// A precise cause within a program's message, as a full disk within an exception, is one event with it.
-fn merge_nested(mut seen: Vec<(Observation, Vec<usize>)>) -> Vec<Observation> {
-    let is_cause = |seen: &Observation, weight: u8| seen.role == Role::Cause && seen.weight == weight;
-    let nested = seen.iter().enumerate().filter(|(_, (outer, _))| is_cause(outer, weight::MESSAGE)).find_map(
-        |(outer, (_, extent))| {
-            let is_inside =
-                |(inner, own): &(Observation, Vec<usize>)| is_cause(inner, weight::PRECISE) && extent.contains(&own[0]);
-            Some((outer, seen.iter().position(is_inside)?))
-        },
-    );
-    if let Some((outer, inner)) = nested {
-        let message = seen[outer].0.clone();
-        let cause = &mut seen[inner].0;
-        cause.evidence = message.evidence;
-        if cause.ranks.is_empty() {
-            cause.ranks = message.ranks;
-        }
-        seen.remove(outer);
-    }
-    seen.into_iter().map(|(observation, _)| observation).collect()
 }
 
 /// Puts a hit's captures in the place of `{name}`.

@@ -8,18 +8,19 @@ use super::signature::Quote;
 const MAX_LINES: usize = 40;
 /// How far the mixed copies of one message can stretch.
 const REACH: usize = 2000;
-const TRACEBACK: &str = "Traceback (most recent call last):";
+pub const TRACEBACK: &str = "Traceback (most recent call last):";
 
 /// The indices of the lines that make up the message at `at`.
 pub fn extent(lines: &[Line], at: usize, quote: Quote) -> Vec<usize> {
     let is_copy = |line: &Line| shape(&line.flat) == shape(&lines[at].flat);
-    let is_foreign = |line: &Line| ["srun: ", "slurmstepd", "Abort("].iter().any(|start| line.flat.starts_with(start));
+    let is_foreign = |line: &Line| line.is_launchers() || line.is_prose;
     let goes_on = |line: &Line| match quote {
         Quote::Line | Quote::Traceback => false,
         Quote::Paragraph => !line.flat.is_empty() && !line.is_rule() && !is_foreign(line),
         // Behind a prefix such as `[host:pid]`, the same words are a line of their own.
         Quote::Box if lines[at].flat.starts_with('[') => false,
         Quote::Box => !line.is_rule() && !is_foreign(line),
+        Quote::Prefixed => line.flat.split(' ').take(2).eq(lines[at].flat.split(' ').take(2)),
         Quote::Indented => {
             let text = if lines[at].rank.is_some() { line.body() } else { &line.text };
             text.starts_with([' ', '\t', '[']) || line.flat.ends_with(':') || line.flat.starts_with("in expression")

@@ -6,11 +6,15 @@ use mpi_check_model::verdict::Confidence;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::pattern::Pattern;
-use crate::diagnose::{Catalogue, weight};
+use crate::causes::{Catalogue, weight};
 use crate::knowledge;
+use crate::pattern::Pattern;
 
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/signatures.rs"));
+
+pub const PROGRAM_ERROR: &str = "program-error";
+/// The codes that say only that a program stopped with a message, and leave the reason to that message.
+const ENVELOPES: [&str; 4] = [PROGRAM_ERROR, "uncaught-exception", "fortran-runtime-error", "assertion-failed"];
 
 /// With a shorter key, a pattern would be tried on most lines.
 const MIN_KEY: usize = 4;
@@ -19,6 +23,9 @@ const MIN_KEY: usize = 4;
 #[serde(deny_unknown_fields)]
 pub struct Signature {
     pub code: String,
+    /// Where its text was read. It is for the reader of the file.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub source: Option<String>,
     #[serde(default = "cause")]
     pub role: Role,
     #[serde(default = "precise", deserialize_with = "named_weight")]
@@ -31,10 +38,15 @@ pub struct Signature {
     pub not: Option<Pattern>,
     /// What the next line must match.
     pub next: Option<Pattern>,
+    /// What one of the next few lines must match.
+    pub then: Option<Pattern>,
     /// What some line close by must match.
     pub near: Option<Pattern>,
     /// What some line of the log must match.
     pub anywhere: Option<Pattern>,
+    /// In a rule for messages: what the message or its frames must match, and what the message itself must.
+    pub operation: Option<Pattern>,
+    pub object: Option<Pattern>,
     /// Further captures, from the line itself and those that follow.
     #[serde(default)]
     pub with: Vec<Pattern>,
@@ -78,6 +90,8 @@ pub enum Quote {
     Box,
     /// With the indented lines that follow.
     Indented,
+    /// With the lines that follow and start with the same two words.
+    Prefixed,
     /// With the Python traceback that leads to it.
     Traceback,
 }
@@ -117,14 +131,29 @@ fn named_weight<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u8, D::Err
 
 impl Signature {
     pub fn has_condition(&self) -> bool {
-        self.next.is_some() || self.near.is_some() || self.anywhere.is_some()
+        self.next.is_some() || self.then.is_some() || self.near.is_some() || self.anywhere.is_some()
     }
 
-    /// What is wrong with its patterns. This compiles them, so for the built-in ones only the tests ask.
+    pub fn is_envelope(&self) -> bool {
+        self.role == Role::Cause
+            && self.weight == weight::MESSAGE
+            && !self.is_sites_own
+            && ENVELOPES.contains(&&*self.code)
+    }
+
+    /// This compiles its patterns, so for the built-in ones only the tests ask.
+    pub fn syntax_fault(&self) -> Option<String> {
+        let conditions = [&self.not, &self.next, &self.then, &self.near, &self.anywhere, &self.operation, &self.object];
+        let mut all = self.patterns.iter().chain(&self.with).chain(conditions.into_iter().flatten());
+        all.find_map(|pattern| pattern.regex().err().map(ToString::to_string))
+    }
+
+    /// What is wrong with it as a signature for lines.
     pub fn fault(&self) -> Option<String> {
-        let conditions = [&self.not, &self.next, &self.near, &self.anywhere].into_iter().flatten();
-        let mut all = self.patterns.iter().chain(&self.with).chain(conditions);
-        all.find_map(|pattern| pattern.regex().err().map(ToString::to_string)).or_else(|| {
+        if self.operation.is_some() || self.object.is_some() {
+            return Some("`operation` and `object` belong in a [[message]]".into());
+        }
+        self.syntax_fault().or_else(|| {
             let keyless =
                 self.patterns.iter().position(|pattern| pattern.keys().iter().any(|key| key.len() < MIN_KEY))?;
             Some(format!("pattern {} needs {MIN_KEY} plain characters in a row that every match holds", keyless + 1))
@@ -132,16 +161,21 @@ impl Signature {
     }
 }
 
-pub fn load(config: &Config, catalogue: &Catalogue) -> Result<Vec<Signature>, ConfigError> {
+/// The signatures for lines, and the rules for messages with the site's first.
+pub fn load(config: &Config, catalogue: &Catalogue) -> Result<(Vec<Signature>, Vec<Signature>), ConfigError> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Entries {
         #[serde(default)]
         signature: Vec<Spanned<Signature>>,
+        #[serde(default)]
+        message: Vec<Spanned<Signature>>,
     }
-    let mut signatures = Vec::new();
+    let (mut signatures, mut messages) = (Vec::new(), Vec::new());
     for file in knowledge::files(BUILT_IN, config, "signatures")? {
-        for entry in file.parse::<Entries>()?.signature {
+        let Entries { signature, message } = file.parse()?;
+        let for_lines = signature.into_iter().map(|entry| (entry, false));
+        for (entry, is_message) in for_lines.chain(message.into_iter().map(|entry| (entry, true))) {
             let offset = Some(entry.span().start);
             let mut signature = entry.into_inner();
             let entry_of = |code: &String| {
@@ -151,15 +185,17 @@ pub fn load(config: &Config, catalogue: &Catalogue) -> Result<Vec<Signature>, Co
             let title = &entry_of(&signature.code)?.title;
             signature.unless.iter().chain(&signature.after).try_for_each(|code| entry_of(code).map(drop))?;
             if signature.say.is_empty() {
-                let quotes = signature.role == Role::Cause && signature.weight == weight::MESSAGE;
+                let quotes = is_message || (signature.role == Role::Cause && signature.weight == weight::MESSAGE);
                 signature.say = if quotes { format!("{title}: {{what}}") } else { title.clone() };
             }
             signature.is_sites_own = !file.built_in;
-            if let Some(fault) = signature.is_sites_own.then(|| signature.fault()).flatten() {
+            let check = if is_message { Signature::syntax_fault } else { Signature::fault };
+            if let Some(fault) = signature.is_sites_own.then(|| check(&signature)).flatten() {
                 return Err(file.error(offset, &fault));
             }
-            signatures.push(signature);
+            if is_message { &mut messages } else { &mut signatures }.push(signature);
         }
     }
-    Ok(signatures)
+    messages.sort_by_key(|rule| !rule.is_sites_own);
+    Ok((signatures, messages))
 }

@@ -1,15 +1,16 @@
-//! The general rule, for programs that no signature knows: what did it say last, and does that read like an error?
+//! Reads the lines that no signature knows: do they tell of work, of a good end, or of an error?
 
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use mpi_check_model::observation::Role;
 
-use super::hit::Hit;
-use super::line::Line;
-use super::pattern::Pattern;
+use super::hit::{FINISHED, Hit};
+use super::line::{Line, shape};
 use super::quote;
 use super::signature::Quote;
-use crate::diagnose::weight;
+use crate::causes::weight;
+use crate::pattern::Pattern;
 
 static COMPLAINT: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
@@ -19,6 +20,14 @@ static COMPLAINT: LazyLock<Pattern> = LazyLock::new(|| {
         r"|exceed(s|ed)|diverg(ed|ence|ing)|nan|negative|inconsistent|insufficient|denied|requires|expected|usage",
         r"|unstable|blew up|blow-?up|singular|overflow(ed)?|out of (range|bounds)|violat\w+|corrupt\w*|refus\w+|malformed",
         r"|truncated|incompatible|incorrect|unphysical|non-?finite|did not|does not|doesn't|bailing|panic|exception|halting)\b",
+    ))
+});
+
+/// A complaint that says by itself that something failed. The others need a report of the program's end.
+static ALARM: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(concat!(
+        r"(?i)\b(error|fatal|fail(ed|ure)|cannot|can't|can not|could not|couldn't|unable to|invalid|illegal|not found|no such",
+        r"|abort(ed|ing)|giving up|denied|not enough|diverged|blew up|bailing|panic|exception|did not converge)\b",
     ))
 });
 
@@ -37,38 +46,63 @@ static FAREWELL: LazyLock<Pattern> = LazyLock::new(|| {
     )
 });
 
+/// The heading of a table of times or resources, which programs and scripts print however the work went.
+static SUMMARY: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(concat!(
+        r"(?i)^\W*(\w+ ){0,3}(timings?|timers?|time|profil\w+|resources?|usage|accounting|job|performance)( \w+)? ",
+        r"(summary|report|breakdown|statistics|usage)\W*$",
+    ))
+});
+
+/// A single line of such times.
+static TIMING: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(concat!(
+        r"(?i)^\W*((total|elapsed|wall|clock|cpu|run|mean|execution) ?)+time\b[^a-z]*[a-z]*\W*$|\d ?s CPU .*WALL",
+        r"|^\W*(real|user|sys) \d+m|^[\d.]+u(ser)? [\d.]+s(ystem)? |^\d+inputs\+",
+    ))
+});
+
 static WORK: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"(?i)[g-wyz].*\b\d|\b\d.*[g-wyz]"));
 
 /// What job scripts and epilogues print whatever happened.
 static EPILOGUE: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(
-        r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b|^\W*(real|user|sys) \d+m",
+        r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b",
     )
 });
 
 /// How launchers and MPI libraries start their lines.
 static MACHINERY: LazyLock<Pattern> = LazyLock::new(|| {
-    Pattern::new(r"^(\[[A-Za-z][\w.-]*[:@][\w:.@-]+\]|srun: |slurmstepd|\w+\(\d+\)\.*:|Abort\(\d+\))")
+    Pattern::new(r"^(\[[A-Za-z][\w.-]*[:@][\w:.@-]+\]|srun: |slurmstepd|\w+\(\d+\)\.*:|Abort\(\d+\))|\bNCCL WARN ")
 });
 
 /// How many of the program's lines may stand between its complaint and the report of its end.
 const REACH: usize = 6;
 const MAX_WORDS: usize = 3;
+/// How many lines of progress show that a program was at work.
+pub const PROGRESS: usize = 3;
+const SUMMARY_LINES: usize = 40;
 
-/// The indices of the program's own lines: those that no signature, help box or backtrace accounts for.
-fn own_lines(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
-    let mut is_own: Vec<bool> = lines.iter().map(|line| line.flat.contains(char::is_alphabetic)).collect();
-    for hit in hits.iter().filter(|hit| hit.role != Role::Cause || hit.signature.weight != weight::MESSAGE) {
+/// The indices of the program's own lines: those that no signature, help box, backtrace or summary accounts for.
+pub fn own_lines(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
+    let mut is_own: Vec<bool> =
+        lines.iter().map(|line| !line.is_prose && line.flat.contains(char::is_alphabetic)).collect();
+    let mut rows_left = 0;
+    for (line, is_own) in lines.iter().zip(&mut is_own) {
+        rows_left = if SUMMARY.is_match(&line.flat) { SUMMARY_LINES } else { rows_left.saturating_sub(1) };
+        *is_own &= rows_left == 0 || is_complaint(line);
+    }
+    for hit in
+        hits.iter().filter(|hit| hit.role != Role::Cause || hit.signature.weight != weight::MESSAGE || hit.is_mild())
+    {
         is_own[hit.at] = false;
         // All of a ruled box belongs to whoever wrote one line of it.
         let above = lines[..hit.at].iter().rev().take(4).position(Line::is_rule);
         let below = lines[hit.at..].iter().take(40).position(Line::is_rule);
-        if let Some((above, below)) =
-            above.zip(below).filter(|&(above, _)| above == 0 || hit.signature.quote == Quote::Box)
-        {
+        if let Some((above, below)) = above.zip(below).filter(|&(above, _)| above == 0 || hit.quote() == Quote::Box) {
             is_own[hit.at - above..hit.at + below].fill(false);
-        } else if hit.signature.quote != Quote::Line {
-            quote::extent(lines, hit.at, hit.signature.quote).into_iter().for_each(|index| is_own[index] = false);
+        } else if hit.quote() != Quote::Line {
+            quote::extent(lines, hit.at, hit.quote()).into_iter().for_each(|index| is_own[index] = false);
         }
     }
     (0..lines.len())
@@ -82,28 +116,102 @@ pub fn last(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
     own.split_off(own.len().saturating_sub(MAX_WORDS))
 }
 
-/// How the program's own output ends.
+/// How the program's own output goes on and ends.
 pub struct Ending {
-    /// One of its last lines that takes leave, with no complaint after it.
+    /// One of its last lines that takes leave, and one that tells only the time taken, with no complaint after them.
     pub farewell: Option<usize>,
+    pub timing: Option<usize>,
     /// Its last line but one, where neither of the two complains.
     pub calm_from: Option<usize>,
-    /// Its lines after the first survivable message that tell of work, in words and numbers and with no complaint.
-    pub work: Vec<usize>,
+    /// Its lines that tell of work, in words and numbers and with no complaint.
+    work: Vec<usize>,
+    progress: Vec<usize>,
+}
+
+impl Ending {
+    /// How many lines of work stand between two lines.
+    pub fn work(&self, after: usize, before: usize) -> usize {
+        self.work
+            .iter()
+            .skip(self.work.partition_point(|&at| at <= after))
+            .take_while(|&&at| at < before)
+            .take(PROGRESS)
+            .count()
+    }
+
+    pub fn progress(&self, after: usize, before: usize) -> usize {
+        self.progress[before.min(self.progress.len() - 1)] - self.progress[after]
+    }
 }
 
 pub fn ending(lines: &[Line], hits: &[Hit]) -> Ending {
     let own = own_lines(lines, hits);
-    let first_notice = hits.iter().find(|hit| hit.signature.survivable).map_or(lines.len(), |hit| hit.at);
+    let is_hit = |index: usize| hits.binary_search_by_key(&index, |hit| hit.at).is_ok();
     let is_work = |&index: &usize| {
         let line = &lines[index];
-        index > first_notice && WORK.is_match(&line.flat) && !is_complaint(line) && !EPILOGUE.is_match(&line.flat)
+        WORK.is_match(&line.flat) && !is_hit(index) && !is_complaint(line) && !is_closing(line) && !line.is_frame()
     };
-    let work = own.iter().copied().filter(is_work).collect();
-    let own = own.into_iter().rev().filter(|&index| !EPILOGUE.is_match(&lines[index].flat));
-    let calm: Vec<usize> = own.take(MAX_WORDS).take_while(|&index| !is_complaint(&lines[index])).collect();
-    let farewell = calm.iter().copied().find(|&index| FAREWELL.is_match(&lines[index].flat));
-    Ending { farewell, calm_from: calm.get(1).copied(), work }
+    let calm = calm_end(lines, &own);
+    let last = |is_timing: bool| {
+        let mut leaves = calm.iter().copied().filter(|&index| FAREWELL.is_match(&lines[index].flat));
+        leaves.find(|&index| TIMING.is_match(&lines[index].flat) == is_timing)
+    };
+    let unmatched: Vec<usize> = own.iter().copied().filter(|&index| !is_hit(index)).collect();
+    Ending {
+        farewell: last(false),
+        timing: last(true),
+        calm_from: calm.get(1).copied(),
+        work: own.iter().copied().filter(is_work).collect(),
+        progress: progress_before(lines, &unmatched),
+    }
+}
+
+/// Whether one of the program's last lines takes leave.
+pub fn takes_leave(lines: &[Line], hits: &[Hit]) -> bool {
+    let is_farewell = |line: &Line| FAREWELL.is_match(&line.flat) && !TIMING.is_match(&line.flat);
+    calm_end(lines, &own_lines(lines, hits)).into_iter().any(|index| is_farewell(&lines[index]))
+}
+
+/// The last few of the program's lines, last first, as far as none complains.
+fn calm_end(lines: &[Line], own: &[usize]) -> Vec<usize> {
+    let own = own.iter().copied().rev().filter(|&index| !EPILOGUE.is_match(&lines[index].flat));
+    own.take(MAX_WORDS).take_while(|&index| !is_complaint(&lines[index])).collect()
+}
+
+/// For each line, how many lines of progress precede it: the program's own, whose words recur with other numbers.
+pub fn progress_before(lines: &[Line], own: &[usize]) -> Vec<usize> {
+    let mut shapes: Vec<Option<String>> = vec![None; lines.len()];
+    let mut variants: HashMap<String, HashSet<&str>> = HashMap::new();
+    for &index in own {
+        let flat = &lines[index].flat;
+        let shape = shape(flat).replace('-', "");
+        if flat.contains(|c: char| c.is_ascii_digit()) && !names_a_process(&shape) && !TIMING.is_match(flat) {
+            variants.entry(shape.clone()).or_default().insert(flat);
+            shapes[index] = Some(shape);
+        }
+    }
+    let mut counts = vec![0];
+    for (line, shape) in lines.iter().zip(&shapes) {
+        let is_row =
+            !line.is_prose && !line.flat.is_empty() && line.flat.split(' ').all(|word| word.parse::<f64>().is_ok());
+        let recurs = shape.as_ref().is_some_and(|shape| variants[shape].len() >= PROGRESS) && !is_alarm(line);
+        counts.push(counts[counts.len() - 1] + usize::from(recurs || (is_row && line.flat.contains(' '))));
+    }
+    counts
+}
+
+/// Such lines differ from rank to rank, and not from step to step.
+fn names_a_process(shape: &str) -> bool {
+    let shape = shape.to_ascii_lowercase();
+    shape.starts_with('[') || ["rank", "proc", "task", "pid", "line"].iter().any(|word| shape.contains(word))
+}
+
+fn is_closing(line: &Line) -> bool {
+    EPILOGUE.is_match(&line.flat) || TIMING.is_match(&line.flat)
+}
+
+fn is_alarm(line: &Line) -> bool {
+    ALARM.is_match(&line.flat) && !REASSURANCE.is_match(&line.flat)
 }
 
 fn is_complaint(line: &Line) -> bool {
@@ -111,12 +219,13 @@ fn is_complaint(line: &Line) -> bool {
 }
 
 /// The line in which the program complains just before its end is reported, or as the very last thing in the log.
-pub fn complaint(lines: &[Line], hits: &[Hit]) -> Option<usize> {
+pub fn complaint(lines: &[Line], hits: &[Hit], has_failed: bool) -> Option<usize> {
     let own = own_lines(lines, hits);
     let complains = |index: &usize| is_complaint(&lines[*index]);
     let Some(report) = hits.iter().find(|hit| hit.is_report()) else {
-        let finished = hits.iter().any(|hit| hit.signature.code == super::context::FINISHED);
-        return own.last().copied().filter(|last| !finished && complains(last));
+        let finished = hits.iter().any(|hit| hit.signature.code == FINISHED);
+        let last = own.iter().copied().rfind(|&index| !TIMING.is_match(&lines[index].flat));
+        return last.filter(|last| !finished && if has_failed { complains(last) } else { is_alarm(&lines[*last]) });
     };
     let is_its =
         |index: &usize| lines[*index].rank.is_none_or(|rank| report.ranks.is_empty() || report.ranks.contains(rank));

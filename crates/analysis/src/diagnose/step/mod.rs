@@ -14,7 +14,7 @@ use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::record::{Exit, Record, Stop};
 use mpi_check_model::verdict::{Class, Confidence, Outcome, Verdict};
 
-use super::{Catalogue, weigh, weight};
+use super::{Catalogue, JobTraits, weigh, weight};
 use crate::launch::{self, code};
 use crate::logs::Signatures;
 pub use outside::silent_nodes;
@@ -50,7 +50,7 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
     observations.extend(remarks(step));
     observations.extend(printed(parsed, found.as_ref(), outcome, has_stalled));
     observations.extend(found);
-    let mut verdict = weigh(catalogue, observations, outcome);
+    let mut verdict = weigh(catalogue, observations, outcome, &JobTraits::of_record(step));
     verdict.complete = step.is_complete();
     verdict
 }

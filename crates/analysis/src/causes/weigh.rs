@@ -6,7 +6,9 @@ use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::verdict::{Class, Confidence, Finding, Outcome, Owner, Verdict};
 
-use super::{Catalogue, weight};
+use super::catalogue::Catalogue;
+use super::traits::JobTraits;
+use super::weight;
 
 const UNKNOWN: &str = "unknown";
 /// The most quotations that a finding keeps.
@@ -16,7 +18,8 @@ const MAX_EVIDENCE: usize = 4;
 ///
 /// `known` is the outcome where a record tells it; with `Unknown` the observations alone decide. A cause that is more
 /// than `Possible` turns `Ok` into `Failed`, since a wrapper can hide an exit status. A warning never does.
-pub fn weigh(catalogue: &Catalogue, mut observations: Vec<Observation>, known: Outcome) -> Verdict {
+/// `traits` choose the sentences of each fix.
+pub fn weigh(catalogue: &Catalogue, mut observations: Vec<Observation>, known: Outcome, traits: &JobTraits) -> Verdict {
     observations.sort_by_key(|seen| (Reverse(seen.weight), seen.order));
     let first = |wanted: &dyn Fn(&Observation) -> bool| observations.iter().position(wanted);
     let cause =
@@ -44,11 +47,11 @@ pub fn weigh(catalogue: &Catalogue, mut observations: Vec<Observation>, known: O
         };
         fold(list, seen);
     }
-    let findings = |list: Vec<Observation>| list.into_iter().map(|seen| finding(catalogue, seen)).collect();
+    let findings = |list: Vec<Observation>| list.into_iter().map(|seen| finding(catalogue, seen, traits)).collect();
     Verdict {
         outcome: if failed && known != Outcome::Running { Outcome::Failed } else { known },
         complete: true,
-        cause: cause.map(|cause| finding(catalogue, cause)),
+        cause: cause.map(|cause| finding(catalogue, cause, traits)),
         also: findings(also),
         fallout: findings(fallout),
         harmless: findings(harmless),
@@ -81,7 +84,13 @@ fn unexplained(observations: &[Observation]) -> Observation {
 fn is_independent(catalogue: &Catalogue, seen: &Observation, cause: &Observation) -> bool {
     let owner = |seen: &Observation| catalogue.get(&seen.code).map(|entry| entry.owner);
     let reacts = owner(seen) == Some(Owner::Program) && seen.order > cause.order;
-    seen.weight >= weight::MESSAGE && !reacts
+    // A teardown kills, and makes no rank crash.
+    let is_second_crash = seen.weight == weight::SIGNAL
+        && owner(seen) == Some(Owner::Program)
+        && seen.code != cause.code
+        && !(seen.ranks.is_empty() || cause.ranks.is_empty())
+        && seen.ranks.common(&cause.ranks).is_empty();
+    is_second_crash || (seen.weight >= weight::MESSAGE && !reacts)
 }
 
 /// Keeps one entry for each code.
@@ -103,12 +112,13 @@ fn absorb(kept: &mut Observation, other: Observation) {
     }
 }
 
-fn finding(catalogue: &Catalogue, mut seen: Observation) -> Finding {
+fn finding(catalogue: &Catalogue, mut seen: Observation, traits: &JobTraits) -> Finding {
     let entry = catalogue.get(&seen.code);
     seen.nodes.dedup();
+    let fix = seen.fix.take().or_else(|| entry.map(|entry| entry.fix_for(traits, &seen))).unwrap_or_default();
     Finding {
         class: entry.map_or(Class::Unknown, |entry| entry.class),
-        owner: entry.map_or(Owner::None, |entry| entry.owner),
+        owner: entry.filter(|_| !seen.is_general).map_or(Owner::None, |entry| entry.owner),
         confidence: seen.confidence,
         rank: seen.ranks.only(),
         node: seen.nodes.pop().filter(|_| seen.nodes.is_empty()),
@@ -117,7 +127,7 @@ fn finding(catalogue: &Catalogue, mut seen: Observation) -> Finding {
         details: seen.details,
         evidence: seen.evidence,
         lines: seen.lines,
-        fix: seen.fix.or_else(|| entry.map(|entry| entry.default_fix())).unwrap_or_default(),
+        fix,
         advice: entry.and_then(|entry| entry.advice.clone()),
         link: entry.and_then(|entry| entry.link.clone()),
         code: seen.code,

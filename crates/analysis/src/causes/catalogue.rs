@@ -7,16 +7,19 @@
 use std::collections::BTreeMap;
 
 use mpi_check_model::config::{Config, ConfigError};
+use mpi_check_model::observation::Observation;
 use mpi_check_model::text::shell_line;
 use mpi_check_model::verdict::{Class, Fix, Owner};
 use serde::{Deserialize, Serialize};
 use toml::{Spanned, Table};
 
+use super::fix::FixTemplate;
+use super::traits::JobTraits;
 use crate::knowledge;
 
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/causes.rs"));
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cause {
     #[serde(skip_deserializing)]
@@ -27,7 +30,7 @@ pub struct Cause {
     pub owner: Owner,
     pub meaning: String,
     pub confirm: String,
-    pub fix: String,
+    fix: FixTemplate,
     pub command: Option<Vec<String>>,
     pub example: Option<String>,
     #[serde(skip_serializing)]
@@ -38,8 +41,14 @@ pub struct Cause {
 }
 
 impl Cause {
-    pub fn default_fix(&self) -> Fix {
-        Fix { text: self.fix.clone(), command: self.command.clone() }
+    /// The fix that suits a job with these traits, in which this was seen.
+    pub fn fix_for(&self, traits: &JobTraits, seen: &Observation) -> Fix {
+        Fix { text: self.fix.fit(traits, seen), command: self.command.clone() }
+    }
+
+    /// What is wrong with its patterns. This compiles them, so for the built-in ones only the tests ask.
+    pub fn fault(&self) -> Option<String> {
+        self.fix.fault()
     }
 
     /// The sentence under a page's title.
@@ -53,7 +62,7 @@ impl Cause {
         let sections = [
             ("What it means", Some(self.meaning.clone()), false),
             ("How to confirm it", Some(self.confirm.clone()), false),
-            ("How to fix it", Some(self.fix.clone()), false),
+            ("How to fix it", Some(self.fix.listing()), false),
             ("What to type", self.command.as_deref().map(shell_line), true),
             ("At this site", self.advice.clone(), false),
             ("More at this site", self.link.clone(), false),
@@ -88,6 +97,9 @@ impl Catalogue {
                 table.extend(fields.into_inner());
                 let invalid = |e: toml::de::Error| file.error(Some(offset), &format!("in `{code}`: {}", e.message()));
                 let cause: Cause = table.clone().try_into().map_err(invalid)?;
+                if let Some(fault) = (!file.built_in).then(|| cause.fault()).flatten() {
+                    return Err(file.error(Some(offset), &format!("in `{code}`: {fault}")));
+                }
                 causes.insert(code.clone(), Cause { code, ..cause });
             }
         }

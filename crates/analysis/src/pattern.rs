@@ -1,4 +1,4 @@
-//! A signature's regular expression. It is compiled only once a line holds its key, so loading hundreds costs little.
+//! A regular expression of the knowledge files. It is compiled only once it is needed, so loading hundreds costs little.
 
 use std::iter::Peekable;
 use std::str::Chars;
@@ -36,6 +36,10 @@ impl Pattern {
         self.compiled.get_or_init(|| RegexBuilder::new(&self.source).unicode(false).build()).as_ref()
     }
 
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
     #[cfg(test)]
     pub fn is_compiled(&self) -> bool {
         self.compiled.get().is_some()
@@ -55,6 +59,13 @@ impl Pattern {
         let found = regex.captures(text.as_bytes())?;
         let named = |name: &str| Some((name.to_owned(), String::from_utf8_lossy(found.name(name)?.as_bytes()).into()));
         Some(regex.capture_names().flatten().filter_map(named).collect())
+    }
+
+    /// What one named group of the first match holds.
+    pub fn capture(&self, text: &str, name: &str) -> Option<String> {
+        // Most lines do not match, and telling that is far cheaper than capturing.
+        let regex = self.regex().ok().filter(|regex| regex.is_match(text.as_bytes()))?;
+        Some(String::from_utf8_lossy(regex.captures(text.as_bytes())?.name(name)?.as_bytes()).into())
     }
 
     /// Plain texts, as long as can be, of which every match holds one. An empty one means that there is no telling.

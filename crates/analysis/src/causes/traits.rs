@@ -1,0 +1,105 @@
+//! What a job runs on and with: scheduler, launcher, MPI, language, GPU vendor and container. `knowledge/traits.toml`
+//! names them.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
+use mpi_check_model::record::Record;
+use serde::Deserialize;
+
+use crate::knowledge::built_in;
+
+/// Ranks that differ in their output still share their traits, so a few speak for all.
+const GROUPS_READ: usize = 16;
+
+#[derive(Deserialize)]
+struct Trait {
+    name: String,
+    /// A job has one trait of each kind at most.
+    kind: Option<String>,
+    title: String,
+    marks: Vec<String>,
+}
+
+static TRAITS: LazyLock<Vec<Trait>> = LazyLock::new(|| {
+    #[derive(Deserialize)]
+    struct File {
+        r#trait: Vec<Trait>,
+    }
+    let file: File = built_in!("traits");
+    file.r#trait
+});
+
+/// Finds the marks, and tells the index of each one's trait.
+static MARKS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
+    let marks = TRAITS.iter().enumerate().flat_map(|(at, entry)| entry.marks.iter().map(move |mark| (mark, at)));
+    let (marks, owners): (Vec<_>, Vec<_>) = marks.unzip();
+    (AhoCorasick::new(marks).expect("the marks are few and short"), owners)
+});
+
+/// The default knows nothing, and gets the sentences that suit every job.
+#[derive(Clone, Debug, Default)]
+pub struct JobTraits {
+    /// Indices into the list of traits, whose order is their priority.
+    found: BTreeSet<usize>,
+    /// The scheduler's ID for the job.
+    pub id: Option<String>,
+}
+
+impl JobTraits {
+    pub fn of_texts<'a>(texts: impl IntoIterator<Item = &'a str>) -> JobTraits {
+        let (finder, owners) = &*MARKS;
+        let mut traits = JobTraits::default();
+        for text in texts.into_iter().map(str::as_bytes) {
+            let is_in_word = |at: usize| at > 0 && text[at - 1..=at].iter().all(u8::is_ascii_alphanumeric);
+            let marks = finder.find_overlapping_iter(text).filter(|mark| !is_in_word(mark.start()));
+            traits.found.extend(marks.map(|mark| owners[mark.pattern()]));
+        }
+        traits
+    }
+
+    /// What the record states overrules what its texts suggest.
+    pub fn of_record(record: &Record) -> JobTraits {
+        let line = record.header.launch.line.join(" ") + " ";
+        let programs = record.setups.iter().map(|setup| &setup.program);
+        let libraries = programs.clone().flat_map(|program| &program.libraries).map(|library| &library.path);
+        let outputs = record.groups().take(GROUPS_READ).flat_map(|(_, group)| [&group.stdout, &group.stderr]);
+        let texts = programs.map(|program| &program.name).chain(libraries).chain(outputs);
+        let mut traits = JobTraits::of_texts(texts.chain([&line, &record.launcher_output]).map(String::as_str));
+        traits.set("scheduler", record.header.job.scheduler.as_deref());
+        if let Some(mpi) = record.mpi() {
+            traits.set("mpi", Some(mpi.family.trim_end_matches('2')));
+        }
+        match record
+            .header
+            .launch
+            .launcher
+            .as_ref()
+            .map(|launcher| launcher.launches.as_ref().map(|it| it.kind.as_str()))
+        {
+            Some(Some("orte" | "prrte")) => traits.set("launcher", Some("mpirun")),
+            Some(Some("hydra" | "intel-hydra")) => traits.set("launcher", Some("hydra")),
+            None if traits.has("slurm") && !traits.has("torchrun") => traits.set("launcher", Some("srun")),
+            _ => {}
+        }
+        traits.id = record.header.job.scheduler.is_some().then(|| record.header.key.job_name().to_owned());
+        traits
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        let Some(wanted) = TRAITS.iter().find(|entry| entry.name == name) else { return false };
+        let is_rival = |entry: &&Trait| entry.name == name || (wanted.kind.is_some() && entry.kind == wanted.kind);
+        self.found.iter().map(|&at| &TRAITS[at]).find(is_rival).is_some_and(|first| first.name == name)
+    }
+
+    /// A trait as people write it. `None` if there is no such trait.
+    pub fn title(name: &str) -> Option<&'static str> {
+        TRAITS.iter().find(|entry| entry.name == name).map(|entry| entry.title.as_str())
+    }
+
+    fn set(&mut self, kind: &str, name: Option<&str>) {
+        self.found.retain(|&at| TRAITS[at].kind.as_deref() != Some(kind));
+        self.found.extend(TRAITS.iter().position(|entry| Some(entry.name.as_str()) == name));
+    }
+}

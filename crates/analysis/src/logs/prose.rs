@@ -1,0 +1,110 @@
+//! Sets apart what the job did not print: a person's words in a ticket or mail, and a copy of the job script.
+
+use std::sync::LazyLock;
+
+use super::line::Line;
+use crate::pattern::Pattern;
+
+/// What only a person who asks for help writes.
+static TICKET: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(concat!(
+        r"^(Hi|Hello|Hey|Dear|Good (morning|afternoon|evening))( (all|there|everyone|team|support|[A-Z][a-z.]+))*[,!:]?$",
+        r"|^(Many thanks|Thanks|Thank you|Best|(Best |Kind )?[Rr]egards|Cheers)( in advance| a lot)?[,!.]?$|^```|^From: .*@| wrote:$",
+        r"|\b([Mm]y|[Oo]ur) (\w+ )?(jobs?|code|runs?|script|simulation|program|cluster)\b|\b[Aa]ny (ideas?|help|suggestions?)\b",
+        r"|\b(I|[Ww]e)('m|'ve| am| are| have)? (\w+ )?(get|got|getting|tried|trying|ran|running|see|seeing|submitted|using)\b",
+    ))
+});
+
+/// A line of a ticket that speaks of its writer or its reader.
+static PERSONAL: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(concat!(
+        r"(^|\s)(I|[Ww]e|[Mm]y|[Oo]ur|me)('\w+)?[ ,.]|\w\?$|\b([Cc]ould|[Cc]an) (you|someone|anyone)\b",
+        r"|^(Subject|From|To|Cc|Sent|Date|Re|Ticket)\b.{0,12}:|^#{2,4} \w|\b([Tt]he following|as follows|[Hh]ere is|[Hh]ere's|below)\b.*:$",
+    ))
+});
+
+/// Lines that a program or launcher wrote, whatever pronouns they hold.
+static PRINTED: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(
+        r#"^([\[=|*(<+$]|--|File "|Traceback|[\w./-]+(\(\d*\))?\.*: |ERROR|Error|WARNING|FATAL|I am (rank|proc|\d))"#,
+    )
+});
+
+static MAIL_HEADER: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"^(Subject|From|To|Cc|Sent|Date|Re): "));
+
+/// The lines of a shell script that hold words which it may never have printed.
+static SCRIPT: LazyLock<Pattern> = LazyLock::new(|| {
+    Pattern::new(r#"^(\++ )?(# |#[A-Z!]|echo |printf |trap |grep |if .*then$)|(\|\||&&) (\{ )?echo "#)
+});
+
+/// A ticket's own words stand around the log, so only this many lines at each end are searched for its signs.
+const ENDS: usize = 60;
+/// The most lines between the rules of a box.
+const BOX: usize = 40;
+
+pub fn mark(lines: &mut [Line]) {
+    mark_lsf_script(lines);
+    let in_box = in_box(lines);
+    let is_free = |at: usize| !in_box[at] && lines[at].rank.is_none() && !lines[at].text.starts_with("    ");
+    let is_near_end = |at: &usize| *at < ENDS || at + ENDS >= lines.len();
+    let is_written =
+        |at: usize| is_free(at) && (!PRINTED.is_match(&lines[at].flat) || MAIL_HEADER.is_match(&lines[at].flat));
+    let has_script =
+        lines.iter().take(ENDS).any(|line| line.flat.starts_with("#!/") || line.flat.starts_with("#SBATCH"));
+    let is_ticket = (0..lines.len()).filter(is_near_end).any(|at| is_written(at) && TICKET.is_match(&lines[at].flat));
+    if !is_ticket && !has_script {
+        return;
+    }
+    let mut is_prose = vec![false; lines.len()];
+    let mut in_fence = false;
+    for (at, line) in lines.iter().enumerate() {
+        let is_fence = line.flat.starts_with("```");
+        in_fence ^= is_fence;
+        let is_own = is_ticket && !in_fence && is_written(at);
+        is_prose[at] = is_fence
+            || SCRIPT.is_match(&line.flat)
+            || (is_own && (TICKET.is_match(&line.flat) || PERSONAL.is_match(&line.flat)));
+    }
+    // A paragraph is one person's, whichever of its lines gives that away.
+    let is_running_text = |at: usize| is_ticket && is_written(at) && is_wordy(&lines[at].flat);
+    for at in 1..lines.len() {
+        let goes_on = is_prose[at - 1] && !lines[at - 1].flat.ends_with([':', '`']) && is_written(at - 1);
+        is_prose[at] |= goes_on && !SCRIPT.is_match(&lines[at - 1].flat) && is_running_text(at);
+    }
+    for at in (1..lines.len()).rev() {
+        is_prose[at - 1] |=
+            is_prose[at] && is_wordy(&lines[at].flat) && lines[at - 1].flat.len() > 50 && is_running_text(at - 1);
+    }
+    lines.iter_mut().zip(is_prose).for_each(|(line, is_prose)| line.is_prose |= is_prose);
+}
+
+fn is_wordy(text: &str) -> bool {
+    let is_plain = |word: &&str| {
+        word.trim_matches(|c: char| c.is_ascii_punctuation()).chars().all(|c| c.is_alphabetic() || c == '\'')
+    };
+    !text.is_empty()
+        && !text.starts_with('`')
+        && text.split(' ').filter(is_plain).count() * 4 >= text.split(' ').count() * 3
+}
+
+/// Open MPI's help texts say "we" and "you" too. They stand between rules of equal length.
+fn in_box(lines: &[Line]) -> Vec<bool> {
+    let mut inside = vec![false; lines.len()];
+    let mut at = 0;
+    while at < lines.len() {
+        let mut below = lines[at + 1..].iter().take(if lines[at].is_rule() { BOX } else { 0 });
+        let length = below.position(|line| line.flat == lines[at].flat).map_or(0, |length| length + 1);
+        inside[at..at + length].fill(true);
+        at += length + 1;
+    }
+    inside
+}
+
+/// LSF's report holds the job script.
+fn mark_lsf_script(lines: &mut [Line]) {
+    let mut in_script = false;
+    for line in lines {
+        in_script = line.flat == "# LSBATCH: User input" || (in_script && !line.flat.starts_with("----------"));
+        line.is_prose |= in_script;
+    }
+}

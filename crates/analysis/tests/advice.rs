@@ -1,0 +1,142 @@
+//! The fix suits the job's scheduler, launcher, language, GPU vendor and container, and names no owner on a guess.
+
+use std::fs;
+
+use mpi_check_analysis::causes::JobTraits;
+use mpi_check_analysis::logs::Signatures;
+use mpi_check_model::config::Config;
+use mpi_check_model::observation::{Observation, Role};
+use mpi_check_model::record::Record;
+use mpi_check_model::verdict::{Confidence, Finding, Outcome, Owner, Verdict};
+
+fn verdict(signatures: &Signatures, log: &str) -> Verdict {
+    signatures.verdict(vec![signatures.read("log", log.as_bytes()).unwrap()], Outcome::Unknown)
+}
+
+fn built_in() -> Signatures {
+    Signatures::load(&Config::default()).unwrap()
+}
+
+fn cause(log: &str) -> Finding {
+    verdict(&built_in(), log).cause.expect(log)
+}
+
+#[test]
+fn each_job_is_told_of_its_own_tools() {
+    let signatures = built_in();
+    let exception = "Traceback (most recent call last):\n  File \"a.py\", line 2, in <module>\nKeyError: 'x'\n";
+    for (log, says, never) in [
+        ("TERM_MEMLIMIT: job killed after reaching LSF memory usage limit.", "-M and -R", "--mem"),
+        ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.", "--mem", "rusage"),
+        ("Out of memory: Killed process 7 (solver)", "more memory", "--mem"),
+        ("=>> PBS: job killed: walltime 3630 exceeded limit 3600", "-l walltime", "--time"),
+        ("PBS Job Id: 4711.head\nKilled", "`qstat -xf 4711`", "sacct"),
+        ("srun: error: n1: task 0: Killed\nsrun: Terminating StepId=4711.2", "`sacct -j 4711 ", "qstat"),
+        (&format!("mpi4py 4.0\n{exception}"), "python -m mpi4py", "-g"),
+        (&format!("torch 2.4\n{exception}"), "your own code", "mpi4py"),
+        ("ERROR: LoadError: KeyError: key :x not found", "your own code", "mpi4py"),
+        ("Fatal Python error: Segmentation fault", "faulthandler", " -g"),
+        ("Program received signal SIGSEGV\nBacktrace for this error:", "ulimit -s", "faulthandler"),
+        ("ROCm 6.2, torch.cuda\nHIP error: an illegal memory access was encountered", "rocgdb", "sanitizer"),
+        ("CUDA error: an illegal memory access was encountered", "compute-sanitizer", "rocgdb"),
+        ("+ apptainer exec a.sif fit\nFound no NVIDIA driver", "--nv", "--gres"),
+        (
+            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-03-01T10:00:00 DUE TO JOB REQUEUE ***",
+            "by itself",
+            "anew",
+        ),
+    ] {
+        let fix = verdict(&signatures, log).cause.expect(log).fix.text;
+        assert!(fix.contains(says) && !fix.contains(never), "{log}: {fix}");
+    }
+}
+
+#[test]
+fn no_fix_names_a_schedulers_tools_to_a_job_of_another() {
+    let signatures = built_in();
+    let pbs = JobTraits::of_texts(["PBS Job Id: 7"]);
+    // These are found only under Slurm.
+    let of_slurm = ["pmi-", "no-launcher", "launcher-under-srun", "ranks-", "low-locked-memory"];
+    for cause in
+        signatures.catalogue().iter().filter(|cause| !of_slurm.iter().any(|start| cause.code.starts_with(start)))
+    {
+        let seen = Observation::new(&cause.code, Role::Cause, Confidence::Likely, "");
+        let fix = cause.fix_for(&pbs, &seen).text;
+        let foreign = ["sacct", "sbatch", "scontrol", "--mem", "--time", "--exclude", "--constraint", "bhist"];
+        assert!(!fix.is_empty() && !foreign.iter().any(|word| fix.contains(word)), "{}: {fix}", cause.code);
+    }
+}
+
+#[test]
+fn the_record_overrules_what_its_output_suggests() {
+    let mut record = Record { launcher_output: "copied from an #SBATCH script\n".into(), ..Record::default() };
+    record.header.job.scheduler = Some("lsf".into());
+    record.header.launch.line = ["mpirun", "python", "fit.py"].map(String::from).into();
+    let traits = JobTraits::of_record(&record);
+    assert_eq!(["lsf", "slurm", "python", "srun"].map(|name| traits.has(name)), [true, false, true, false]);
+}
+
+#[test]
+fn only_the_message_inside_an_envelope_names_an_owner() {
+    let owner = |message: &str| cause(&format!("Traceback (most recent call last):\n{message}\n")).owner;
+    assert_eq!(owner("RuntimeError: status 7"), Owner::None);
+    assert_eq!(owner("NameError: name 'x' is not defined"), Owner::Program);
+    assert_eq!(owner("OSError: [Errno 122] Disk quota exceeded"), Owner::Limit);
+    assert_eq!(cause("cublasSgemm call failed").owner, Owner::None);
+}
+
+#[test]
+fn an_exception_gives_the_scripts_own_line() {
+    for (log, place) in [
+        (
+            "Traceback (most recent call last):\n  File \"/home/a/fit.py\", line 18, in <module>\n    load()\n  \
+             File \"/home/a/data.py\", line 4, in load\n    read()\n  \
+             File \"/env/lib/python3.11/site-packages/h5py/files.py\", line 90, in read\nOSError: bad header\n",
+            "at load (data.py:4), called from <module> (fit.py:18)",
+        ),
+        (
+            "ERROR: LoadError: BoundsError: attempt to access\nStacktrace:\n [1] getindex\n   @ Base ./array.jl:9\n \
+             [2] top-level scope\n   @ /home/a/run.jl:12\nin expression starting at /home/a/run.jl:12\n",
+            "at run.jl:12",
+        ),
+        ("At line 7 of file src/io.f90 (unit = 10)\nFortran runtime error: End of file\n", "at io.f90:7"),
+    ] {
+        assert_eq!(cause(log).details, [place]);
+    }
+}
+
+#[test]
+fn an_earlier_run_is_mentioned() {
+    let log =
+        "srun: error: n1: task 1: Bus error\nERROR: no basis set\nsrun: error: n1: task 1: Exited with exit code 1\n";
+    let history = verdict(&built_in(), log).history;
+    assert_eq!(history, ["an earlier run, in lines 1-1 of log, failed: rank 1 on n1 crashed (bus error)"]);
+}
+
+#[test]
+fn a_second_crash_is_a_problem_of_its_own_and_a_kill_is_not() {
+    let log = "srun: error: n1: task 1: Bus error\nsrun: error: n2: task 2: Segmentation fault\n\
+               srun: Terminating StepId=7.0\nsrun: error: n2: task 3: Killed\n";
+    let verdict = verdict(&built_in(), log);
+    let also: Vec<_> = verdict.also.iter().map(|other| (other.code.as_str(), other.rank)).collect();
+    assert_eq!((verdict.cause.unwrap().rank, also), (Some(1), vec![("segmentation-fault", Some(2))]));
+}
+
+#[test]
+fn a_site_writes_its_own_conditions_and_hears_of_its_slips() {
+    let site = tempfile::tempdir().unwrap();
+    fs::create_dir(site.path().join("causes")).unwrap();
+    let load = |fix: &str| {
+        fs::write(site.path().join("causes/site.toml"), format!("[disk-full]\nfix = {fix}\n")).unwrap();
+        Signatures::load(&Config { knowledge: Some(site.path().into()), ..Config::default() })
+    };
+    let said = |fix: &str| verdict(&load(fix).unwrap(), "srun: No space left on device").cause.unwrap().fix.text;
+    assert_eq!(said("'Use /scratch.'"), "Use /scratch.");
+    assert_eq!(said("[[{ if = 'pbs|lsf', say = 'A.' }, { if = 'slurm !julia', say = 'B.' }, 'C.'], 'D.']"), "B. D.");
+    for (fix, problem) in
+        [("[{ if = 'slrum', say = 'A.' }]", "unknown trait `slrum`"), ("[{ about = '(', say = 'A.' }]", "regex")]
+    {
+        let error = load(fix).err().unwrap().to_string();
+        assert!(error.contains("site.toml:1") && error.contains(problem), "{error}");
+    }
+}
