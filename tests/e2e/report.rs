@@ -48,6 +48,33 @@ fn a_report_tells_all_and_can_keep_names_to_itself() {
     }
 }
 
+#[test]
+fn no_secret_is_stored_or_reported() {
+    let cluster = Cluster::with().config("[[env]]\nset = { SITE_TOKEN = 'leak0' }").start();
+    let script =
+        "#!/bin/sh\necho \"error: cannot reach postgres://u:leak1@db/x?sig=leak2 at 2001:db8::17 with $*\" >&2; exit 3";
+    cluster.write("app", script);
+    let options = "--export=ALL,API_TOKEN=leak3,UCX_URL=https://u:leak4@a env HF_TOKEN=leak5";
+    let launch =
+        |program: &str| format!("srun --mpi-check=warn -N2 {options} {program} --token=leak6 --password leak7");
+    // The job's own output is not touched.
+    cluster.run(launch("./app")).exits(3).prints("postgres://u:leak1@db");
+    let recorded = cluster.last_job();
+    cluster.run(launch(&MPICH4.faults())).says("--mpi=pmi2");
+    let corrected = cluster.run(format!("mpi-check explain {}", cluster.last_job()));
+    corrected.prints("--password '[masked]'  # put your own value in place of [masked]");
+    cluster.run("grep -rh '' .local/state/mpi-check").prints("postgres://u:[masked]@db").omits("leak");
+
+    // A record of a release that masked nothing, and a job of which there is only its output.
+    cluster.run("sed -i 's/\\[masked\\]/leak8/g' .local/state/mpi-check/*/*.json").succeeds();
+    let unrecorded = cluster.sbatch("--mpi-check=off", "./app --token=leak9");
+    unrecorded.wait().exits(3);
+    for options in [recorded.clone(), format!("{recorded} --markdown"), unrecorded.id.clone()] {
+        cluster.run(format!("mpi-check report {options} -o -")).prints("[masked]@db").omits("leak");
+    }
+    cluster.run(format!("mpi-check report {recorded} --redact -o -")).prints("at address").omits("leak").omits("db8::");
+}
+
 /// Spreads the record of a real step over 1,000 nodes of 100 ranks, each with an output of its own.
 fn enlarged(mut record: Value) -> Value {
     let start = record["started"].as_u64().unwrap();

@@ -82,6 +82,40 @@ fn run_checks_injects_and_repairs() {
 }
 
 #[test]
+fn the_line_of_an_unknown_launcher_is_left_as_it_is() {
+    let cluster = Cluster::with().no_plugin().nodes(1).start();
+    let source = "#include <stdio.h>\nint main(int count, char **words) { while (*++words) puts(*words); }";
+    cluster.write("script/mpiexec", "#!/bin/sh\nprintf '%s\\n' \"$@\"");
+    for launcher in [Program::new("mpiexec.c", source).build(), "script/mpiexec".into()] {
+        // The first is a line for Cray's PALS.
+        for words in ["-n 8 -d 16 ./app", "-n 8 ./app"] {
+            let ran = cluster.run(format!("mpi-check run -- {launcher} {words}"));
+            assert_eq!(ran.succeeds().says_nothing().stdout, words.replace(' ', "\n") + "\n");
+        }
+    }
+}
+
+#[test]
+fn a_host_without_our_command_runs_its_ranks_all_the_same() {
+    let cluster = hosts();
+    cluster.run(format!("cp {} /tmp", cluster.command_path())).succeeds();
+    cluster.shell(format!("cp {} /tmp", cluster.command_path())).host("n1").run().succeeds();
+    for (launch, stack) in
+        [OMPI4, MPICH4, IMPI].map(|stack| (across(stack), stack)).into_iter().chain([(MPICH4.srun(), MPICH4)])
+    {
+        let line = format!("/tmp/mpi-check run -- {launch} {}", stack.faults());
+        cluster.run(line).succeeds().is_one_world(4).says_nothing();
+    }
+    // Arguments and exported functions arrive as they are, and a bare name is found in the working directory.
+    cluster.write("greet", "#!/bin/bash\nmodule \"$1\"");
+    let line = format!(
+        "module() {{ echo \"[$1]\"; }}; export -f module; /tmp/mpi-check run -- {} greet 'a $b'",
+        across(MPICH4)
+    );
+    assert_eq!(cluster.run(line).succeeds().stdout, "[a $b]\n".repeat(4));
+}
+
+#[test]
 fn a_foreign_launcher_and_a_library_missing_on_one_host_are_both_named() {
     let cluster = hosts();
     let library = Program::new("libextra.c", "int extra(void) { return 0; }")

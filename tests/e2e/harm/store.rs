@@ -64,6 +64,11 @@ fn a_missing_full_or_read_only_store() {
     let store = mount_store(&cluster);
     cluster.run(format!("for n in 1 2 3; do dd if=/dev/zero of={store}/filler.$n bs=1K; sync -f {store}; done; for n in $(seq 50); do mkdir {store}/filler$n; done"));
     check("full", "No space left");
+    // With room for a step's folder, but not for its files.
+    cluster.admin("login", format!("rm {store}/filler.*"));
+    cluster.run(format!("{}; mkdir {store}/filler-room; dd if=/dev/zero of={store}/filler.1 bs=1K; sync -f {store}; dd if=/dev/zero of={store}/filler.2 bs=1K; sync -f {store}; rmdir {store}/filler-room", healthy()));
+    mpi.holds("nearly full", 1);
+    assert_eq!(cluster.run("mpi-check list").succeeds().stderr, "");
     cluster.admin("login", format!("rm -r {store}/filler* && mount -o remount,ro {store}"));
     check("read-only", "Read-only");
     assert_nothing_is_left(&cluster);
