@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     }
     let (format, extension, page) = match arguments.markdown {
         true => ("markdown", "md", markdown::page(&report)),
-        false => ("html", "html", html::page(&report)),
+        false => ("html", "html", html::page(report)),
     };
     let file = arguments.output.clone().unwrap_or_else(|| format!("mpi-check-{spec}.{extension}").into());
     if file.as_os_str() == "-" {

@@ -1,9 +1,12 @@
 //! Styled text that fits the terminal.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use mpi_check_model::text::printable;
+use textwrap::core::Word;
+use textwrap::{Options, WordSeparator, WordSplitter};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
@@ -23,17 +26,18 @@ pub fn width() -> Option<usize> {
 
 /// Breaks a line between words so that it fits `room`. A longer word, such as a path, stays whole, and so does
 /// a command between backticks.
-pub fn fold(text: &str, room: usize) -> Vec<&str> {
-    let (mut lines, mut rest) = (Vec::new(), text);
-    while let Some((limit, _)) = rest.char_indices().nth(room.max(LEAST_ROOM)) {
-        let is_in_command = |at: usize| rest[..at].matches('`').count() % 2 == 1 && rest[at..].contains('`');
-        let spaces = || rest.match_indices(' ').map(|(at, _)| at).filter(|&at| at > 0 && !is_in_command(at));
-        let Some(cut) = spaces().take_while(|&at| at <= limit).last().or_else(|| spaces().next()) else { break };
-        lines.push(rest[..cut].trim_end());
-        rest = rest[cut..].trim_start();
-    }
-    lines.extend((!rest.is_empty() || lines.is_empty()).then_some(rest));
-    lines
+pub fn fold(text: &str, room: usize) -> Vec<Cow<'_, str>> {
+    let options = Options::new(room.max(LEAST_ROOM)).break_words(false).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options.word_separator(WordSeparator::Custom(words)))
+}
+
+fn words(text: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    let (ticks, mut seen) = (text.matches('`').count(), 0);
+    let is_gap = move |c| {
+        seen += usize::from(c == '`');
+        c == ' ' && (seen % 2 == 0 || seen == ticks)
+    };
+    Box::new(text.split_inclusive(is_gap).map(Word::from))
 }
 
 /// All text passes through `printable`. `anstream` takes the colours out where they are not wanted.
@@ -83,7 +87,7 @@ mod tests {
 
     #[test]
     fn folding_keeps_words_whole() {
-        let path = "/a/path/that/is/longer/than/the/room";
+        let path = "/a/path/that-is/longer/than/the/room";
         assert_eq!(
             fold(&format!("é one two three four five {path} six"), 20),
             ["é one two three four", "five", path, "six"]
