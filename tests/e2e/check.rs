@@ -65,9 +65,9 @@ fn check_judges_every_launcher_and_program() {
     for (launcher, program) in stacks.into_iter().flat_map(|launcher| stacks.map(|program| (launcher, program))) {
         let line = format!("{} -n 4 {}", launcher.mpiexec(), program.faults());
         let checked = cluster.run(format!("mpi-check check --json -- {line}"));
-        let patience = if checked.status == 0 { 50 } else { 6 };
+        let seconds = if checked.status == 0 { 50 } else { 6 };
         let unbound = "PRTE_MCA_hwloc_default_binding_policy=none OMPI_MCA_hwloc_base_binding_policy=none";
-        let ran = cluster.run(format!("{unbound} salloc -Q -N2 -n4 timeout -k 1 {patience} {line}"));
+        let ran = cluster.run(format!("{unbound} salloc -Q -N2 -n4 timeout -k 1 {seconds} {line}"));
         assert_eq!(checked.status == 0, ran.ranks_of(4).len() == 4, "{checked}{ran}");
         if checked.status == 0 {
             assert_eq!(json!([checked.json()["outcome"], checked.json()["also"]]), json!(["ok", []]));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{Cluster, PATIENCE, Ran, holds_within};
+use crate::{Cluster, Ran, TIMEOUT, holds_within};
 
 pub struct Job<'a> {
     pub id: String,
@@ -38,7 +38,7 @@ impl Job<'_> {
     /// Waits until the job's output holds a text.
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> Ran {
-        holds_within(PATIENCE, || self.so_far().stdout.contains(text));
+        holds_within(TIMEOUT, || self.so_far().stdout.contains(text));
         let ran = self.so_far();
         ran.prints(text);
         ran
@@ -48,7 +48,7 @@ impl Job<'_> {
     #[track_caller]
     pub fn wait(&self) -> Ran {
         let ended = || !["PENDING", "CONFIGURING", "RUNNING", "COMPLETING"].contains(&self.state().as_str());
-        assert!(holds_within(PATIENCE * 2, ended), "the job did not end in time: {}", self.so_far());
+        assert!(holds_within(TIMEOUT * 2, ended), "the job did not end in time: {}", self.so_far());
         let shown = self.cluster.run(format!("scontrol show job {} | grep -oPm1 ' ExitCode=\\K\\S+'", self.id)).stdout;
         let numbers: Vec<i32> = shown.trim().split(':').map(|number| number.parse().unwrap()).collect();
         Ran { status: if numbers[1] == 0 { numbers[0] } else { 128 + numbers[1] }, ..self.so_far() }

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command};
 
-use crate::{Background, PATIENCE, Ran, Setup, Shell, Value, holds_within, must_run, repository};
+use crate::{Background, Ran, Shell, TIMEOUT, Value, holds_within, must_run};
 
 pub(crate) const PLUGIN: &str = "install/lib/slurm/spank_mpi_check.so";
 
@@ -21,17 +21,9 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn start() -> Cluster {
-        Cluster::with().start()
-    }
-
-    pub fn with() -> Setup {
-        Setup::default()
-    }
-
     /// A bash line, for alice in her home on the login host unless told otherwise. `mpi-check` is on the `PATH`.
     pub fn shell(&self, line: impl Into<String>) -> Shell<'_> {
-        Shell::new(self, line.into())
+        Shell::new(&self.lab, line.into())
     }
 
     #[track_caller]
@@ -62,7 +54,7 @@ impl Cluster {
     pub fn wait_until(&self, line: impl Into<String>) -> Ran {
         let line = line.into();
         let mut last = None;
-        holds_within(PATIENCE, || last.insert(self.run(&line)).status == 0);
+        holds_within(TIMEOUT, || last.insert(self.run(&line)).status == 0);
         let last = last.unwrap();
         last.succeeds();
         last
@@ -121,10 +113,6 @@ impl Cluster {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    pub(crate) fn script(&self) -> Command {
-        lab_script(&self.lab)
-    }
-
     fn print_logs(&self) {
         for log in fs::read_dir(self.path("log")).into_iter().flatten().flatten() {
             let text = fs::read_to_string(log.path()).unwrap_or_default();
@@ -147,13 +135,6 @@ impl Drop for Cluster {
         assert!(drained.is_empty(), "a node drained:\n{drained}");
         assert!(removed || std::thread::panicking(), "{} was not removed", self.lab);
     }
-}
-
-pub(crate) fn lab_script(lab: &str) -> Command {
-    // As in a script's background job, so that no test depends on how the suite was started.
-    let mut script = Command::new("env");
-    script.arg("--ignore-signal=INT,QUIT").arg(repository().join("tests/lab/cluster")).env("LAB", lab);
-    script
 }
 
 pub(crate) fn write_file(path: &str, content: &[u8]) {

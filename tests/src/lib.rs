@@ -37,7 +37,7 @@ pub use shell::{Background, Shell};
 const FOLDER: &str = "/srv/mpi-check-tests";
 
 /// How long anything may take unless a test says otherwise. Generous, since it only matters when a test fails.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The root of the source tree.
 pub fn repository() -> &'static Path {
@@ -47,7 +47,7 @@ pub fn repository() -> &'static Path {
 /// Waits until a condition holds.
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    assert!(holds_within(PATIENCE, condition), "gave up waiting until {what}");
+    assert!(holds_within(TIMEOUT, condition), "gave up waiting until {what}");
 }
 
 fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {

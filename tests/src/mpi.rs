@@ -3,8 +3,6 @@
 use std::path::Path;
 use std::{env, fmt};
 
-use crate::Program;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stack {
     pub name: &'static str,
@@ -55,12 +53,6 @@ impl Stack {
     /// The start of a launch that works: four ranks on two nodes, of which rank 3 is alone on n2.
     pub fn srun(self) -> String {
         format!("srun -N2 -n4 --mpi={}", self.pmi)
-    }
-
-    /// The path of `tests/programs/faults.c`, built against this stack.
-    #[track_caller]
-    pub fn faults(self) -> String {
-        Program::file("faults.c").mpi(self).build()
     }
 
     /// The suffix of the distribution's compiler wrappers.

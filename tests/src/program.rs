@@ -18,6 +18,14 @@ pub struct Program {
     flags: String,
 }
 
+impl Stack {
+    /// The path of `tests/programs/faults.c`, built against this stack.
+    #[track_caller]
+    pub fn faults(self) -> String {
+        Program::file("faults.c").mpi(self).build()
+    }
+}
+
 impl Program {
     /// The file's name gives the language, and without its extension the program's name.
     pub fn new(file: &str, source: impl Into<String>) -> Program {

@@ -5,7 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::cluster::{PLUGIN, lab_script, write_file};
+use crate::cluster::{PLUGIN, write_file};
+use crate::shell::lab_script;
 use crate::{Cluster, folder, must_run, product};
 
 /// What a cluster starts with: two nodes, an empty config and the plugin as `optional`, unless told.
@@ -38,6 +39,16 @@ impl Default for Setup {
             is_bare: false,
             files: Vec::new(),
         }
+    }
+}
+
+impl Cluster {
+    pub fn start() -> Cluster {
+        Cluster::with().start()
+    }
+
+    pub fn with() -> Setup {
+        Setup::default()
     }
 }
 

@@ -4,21 +4,28 @@ use std::fs;
 use std::io::{Read, Write};
 use std::marker::PhantomData;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Cluster, PATIENCE, Ran, holds_within};
+use crate::{Ran, TIMEOUT, holds_within, repository};
 
 /// How long output may stay open after its command has ended, as it does when a process was left behind.
 const LINGER: Duration = Duration::from_secs(2);
 
+pub(crate) fn lab_script(lab: &str) -> Command {
+    // As in a script's background job, so that no test depends on how the suite was started.
+    let mut script = Command::new("env");
+    script.arg("--ignore-signal=INT,QUIT").arg(repository().join("tests/lab/cluster")).env("LAB", lab);
+    script
+}
+
 #[must_use]
 pub struct Shell<'a> {
-    cluster: &'a Cluster,
+    lab: &'a str,
     line: String,
     user: String,
     host: String,
@@ -27,8 +34,8 @@ pub struct Shell<'a> {
 }
 
 impl<'a> Shell<'a> {
-    pub(crate) fn new(cluster: &'a Cluster, line: String) -> Shell<'a> {
-        Shell { cluster, line, user: "alice".into(), host: "login".into(), input: Vec::new(), timeout: PATIENCE }
+    pub(crate) fn new(lab: &'a str, line: String) -> Shell<'a> {
+        Shell { lab, line, user: "alice".into(), host: "login".into(), input: Vec::new(), timeout: TIMEOUT }
     }
 
     pub fn user(self, user: &str) -> Self {
@@ -54,7 +61,7 @@ impl<'a> Shell<'a> {
     }
 
     pub fn spawn(self) -> Background<'a> {
-        let mut script = self.cluster.script();
+        let mut script = lab_script(self.lab);
         script.args(["as", &self.user, &self.host, "bash", "-c", &self.line]).process_group(0);
         let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut stdin = child.stdin.take().unwrap();
@@ -65,7 +72,7 @@ impl<'a> Shell<'a> {
             stderr: Capture::of(child.stderr.take().unwrap()),
             child,
             timeout: self.timeout,
-            cluster: PhantomData,
+            lab: PhantomData,
         }
     }
 }
@@ -77,7 +84,8 @@ pub struct Background<'a> {
     stdout: Capture,
     stderr: Capture,
     timeout: Duration,
-    cluster: PhantomData<&'a Cluster>,
+    /// It must not outlive its cluster.
+    lab: PhantomData<&'a str>,
 }
 
 impl Background<'_> {
@@ -130,7 +138,7 @@ impl Background<'_> {
 impl Drop for Background<'_> {
     fn drop(&mut self) {
         // nsenter stops itself when its child stops, and must go on to reap it.
-        holds_within(PATIENCE, || {
+        holds_within(TIMEOUT, || {
             let ended = !self.is_running();
             if !ended && let Some(shell) = self.shell_pid() {
                 let _ = kill_process(shell, Signal::KILL);

@@ -1,6 +1,7 @@
 //! The command line: one file per command.
 
 mod check;
+mod context;
 mod diff;
 mod doctor;
 mod explain;
@@ -17,18 +18,12 @@ mod show;
 mod stacks;
 mod stats;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use mpi_check_host::slurm;
-use mpi_check_model::config::Config;
 
 use crate::render;
-
-/// The exit status of `check` and `doctor` on a certain problem.
-pub const FOUND_PROBLEM: u8 = 1;
-pub const COULD_NOT_ANSWER: u8 = 2;
+pub use context::{COULD_NOT_ANSWER, Context, FOUND_PROBLEM, config_file};
 
 /// Checks MPI launches and explains why MPI jobs fail.
 #[derive(Parser)]
@@ -69,12 +64,6 @@ enum Command {
     Internal(internal::Command),
 }
 
-/// What every command is given besides its own arguments.
-pub struct Context {
-    pub json: bool,
-    pub config: Config,
-}
-
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         if let Command::Internal(command) = self.command {
@@ -102,12 +91,4 @@ impl Cli {
             Command::Explain(arguments) => explain::run(arguments, &context),
         }
     }
-}
-
-/// `None` stands for the default file.
-fn config_file() -> Option<PathBuf> {
-    std::env::var_os("MPI_CHECK_CONFIG")
-        .filter(|name| !name.is_empty())
-        .map(PathBuf::from)
-        .or_else(slurm::plugin_config)
 }

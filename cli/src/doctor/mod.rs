@@ -1,5 +1,6 @@
 //! The checks of `doctor`: one file for each thing that it examines.
 
+mod check;
 mod config;
 mod julia;
 mod plugin;
@@ -9,64 +10,11 @@ mod store;
 mod trial;
 
 use std::path::Path;
-use std::time::Duration;
 
 use mpi_check_host::slurm::plugstack;
 use mpi_check_model::Environment;
-use serde::Serialize;
 
-/// For a tool that only has to say what it is. Python on a cold shared file system takes seconds.
-const PATIENCE: Duration = Duration::from_secs(20);
-
-#[derive(Serialize)]
-pub struct Check {
-    pub topic: Topic,
-    pub status: Status,
-    pub summary: String,
-    pub fix: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Topic {
-    Plugin,
-    Config,
-    Store,
-    Pmi,
-    Shell,
-    Run,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Ok,
-    Advice,
-    Warning,
-    /// Certain.
-    Problem,
-}
-
-impl Topic {
-    pub fn title(self) -> &'static str {
-        match self {
-            Topic::Plugin => "Slurm and the plugin",
-            Topic::Config => "The config",
-            Topic::Store => "The store",
-            Topic::Pmi => "How srun starts MPI programs",
-            Topic::Shell => "The MPI of this shell",
-            Topic::Run => "A real job",
-        }
-    }
-
-    fn ok(self, summary: impl Into<String>) -> Check {
-        Check { topic: self, status: Status::Ok, summary: summary.into(), fix: None }
-    }
-
-    fn found(self, status: Status, summary: impl Into<String>, fix: impl Into<String>) -> Check {
-        Check { status, fix: Some(fix.into()), ..self.ok(summary) }
-    }
-}
+pub use check::{Check, Status, TIMEOUT, Topic};
 
 /// `named` is the config that the other commands would read.
 pub fn examine(named: Option<&Path>, environment: &Environment, directory: &Path, with_job: bool) -> Vec<Check> {

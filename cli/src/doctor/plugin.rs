@@ -12,7 +12,7 @@ use mpi_check_protocol::{SLURM_RELEASES, command_of, trust};
 
 use super::Status::{Advice, Problem, Warning};
 use super::Topic::Plugin;
-use super::{Check, PATIENCE};
+use super::{Check, TIMEOUT};
 
 const WITHOUT_PLUGIN: &str = "`mpi-check run -- COMMAND` and `mpi-check explain FILE` work without the plugin.";
 
@@ -23,7 +23,7 @@ pub struct Found {
 }
 
 pub fn examine(line: Option<&PluginLine>, environment: &Environment, checks: &mut Vec<Check>) -> Found {
-    let srun = |option| ask(Command::new("srun").arg(option), PATIENCE);
+    let srun = |option| ask(Command::new("srun").arg(option), TIMEOUT);
     let Some(help) = srun("--help") else {
         checks.push(Plugin.found(Advice, "there is no srun on the PATH", WITHOUT_PLUGIN));
         return Found::default();
@@ -109,7 +109,7 @@ fn command(plugin: &Path) -> Check {
         let fix = "The command, and every folder above it, must exist and be writable by root alone.";
         return Plugin.found(Problem, format!("the plugin refuses its command {name}: {error}"), fix);
     }
-    match ask(Command::new(&command).arg("--version"), PATIENCE).filter(|reply| reply.succeeded) {
+    match ask(Command::new(&command).arg("--version"), TIMEOUT).filter(|reply| reply.succeeded) {
         Some(reply) => Plugin.ok(format!("its command {name} is root's alone, and is {}", reply.text.trim())),
         None => {
             Plugin.found(Problem, format!("the plugin's command {name} does not start"), "Install mpi-check again.")

@@ -10,7 +10,7 @@ use mpi_check_model::config::Config;
 use mpi_check_model::program::{Fit, MpiStack, Program};
 
 use super::Status::{Advice, Problem, Warning};
-use super::{Check, PATIENCE, Topic, julia};
+use super::{Check, TIMEOUT, Topic, julia};
 
 const TOPIC: Topic = Topic::Shell;
 const LIBRARY_NAMES: [&str; 5] = ["libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi.so.0", "libmpi.so"];
@@ -87,7 +87,7 @@ impl Finder<'_> {
     /// Every compiler wrapper prints its link line for `-show`.
     fn mpicc(&mut self) -> Option<MpiStack> {
         let path = self.inspect("mpicc").path?;
-        let shown = ask(Command::new(&path).arg("-show"), PATIENCE).map(|reply| reply.text).unwrap_or_default();
+        let shown = ask(Command::new(&path).arg("-show"), TIMEOUT).map(|reply| reply.text).unwrap_or_default();
         let values = |option| shown.split_whitespace().filter_map(move |word| word.strip_prefix(option));
         let folders: Vec<&str> =
             values("-L").map(|folder| folder.trim_matches('"')).chain(["/usr/lib64", "/usr/lib"]).collect();
@@ -121,7 +121,7 @@ impl Finder<'_> {
     fn mpi4py(&mut self) -> Option<MpiStack> {
         let python = self.inspect("python3").path?;
         // Python would import from the working directory first.
-        let reply = ask(Command::new(&python).args(["-c", ASK_MPI4PY]).current_dir("/"), PATIENCE)?;
+        let reply = ask(Command::new(&python).args(["-c", ASK_MPI4PY]).current_dir("/"), TIMEOUT)?;
         if !reply.succeeded {
             let summary = format!("mpi4py of {python} cannot be imported: {}", reply.complaint());
             self.checks.push(TOPIC.found(

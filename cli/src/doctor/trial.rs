@@ -14,12 +14,12 @@ use mpi_check_monitor::user;
 use super::Status::{Problem, Warning};
 use super::Topic::Run;
 use super::shell::Shell;
-use super::{Check, PATIENCE, plugin, pmi};
+use super::{Check, TIMEOUT, plugin, pmi};
 
 const SRUN_OPTIONS: [&str; 6] =
     ["--nodes=2", "--ntasks=2", "--time=1", "--immediate=60", "--kill-on-bad-exit", "--job-name=mpi-check-doctor"];
 /// Longer than the wait for nodes and the time limit together.
-const JOB_PATIENCE: Duration = Duration::from_secs(200);
+const JOB_TIMEOUT: Duration = Duration::from_secs(200);
 
 /// Each prints what trial.c does.
 const IN_PYTHON: &str = "import os; from mpi4py import MPI; \
@@ -49,7 +49,7 @@ pub fn run(shell: &Shell, slurm: &plugin::Found, types: &[String], config: &Conf
     };
     let mut srun = Command::new("srun");
     srun.args(SRUN_OPTIONS).arg(format!("--mpi={pmi}")).args(slurm.is_loaded.then_some("--mpi-check=warn"));
-    let reply = ask(srun.args(command).current_dir(&home), JOB_PATIENCE);
+    let reply = ask(srun.args(command).current_dir(&home), JOB_TIMEOUT);
     let _ = fs::remove_file(&binary);
     let Some(reply) = reply else { return checks };
     let answers: Vec<&str> =
@@ -86,7 +86,7 @@ fn compile(binary: &Path) -> Result<(), Check> {
         Run.found(Warning, format!("mpicc did not build a small program: {why}"), "Load the compiler that it needs.")
     };
     fs::write(&source, include_str!("trial.c")).map_err(|error| failed(&format!("{}: {error}", source.display())))?;
-    let reply = ask(Command::new("mpicc").arg(&source).arg("-o").arg(binary), PATIENCE * 3);
+    let reply = ask(Command::new("mpicc").arg(&source).arg("-o").arg(binary), TIMEOUT * 3);
     let _ = fs::remove_file(source);
     let reply = reply.ok_or_else(|| failed("it does not start"))?;
     if reply.succeeded { Ok(()) } else { Err(failed(reply.complaint())) }

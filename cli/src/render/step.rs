@@ -29,7 +29,7 @@ pub fn lines(step: &Record, is_running: bool) -> Vec<String> {
     } else if is_small {
         each_rank(step)
     } else {
-        by_fate(step)
+        by_status(step)
     };
     lines.extend(ranks.into_iter().chain(outputs(step)).map(|line| format!("  {line}")));
     lines
@@ -111,7 +111,7 @@ fn since(step: &Record, time: Micros) -> String {
     text::duration(Duration::from_micros(time.saturating_sub(step.header.started)))
 }
 
-pub fn describe_fate(status: RankStatus) -> String {
+pub fn describe_status(status: RankStatus) -> String {
     let memory = if status.out_of_memory { ", out of memory" } else { "" };
     let wrapper = status
         .exit
@@ -139,14 +139,15 @@ fn each_rank(step: &Record) -> Vec<String> {
             .map(|at| format!("{:.3} s", at.saturating_sub(step.header.started) as f64 / 1e6));
         let [pid, ended, place] = [life.map(|life| life.0.to_string()), ended, order.get(&rank).map(usize::to_string)]
             .map(|cell| cell.unwrap_or("-".into()));
-        vec![rank.to_string(), node.name.clone(), pid, ended, place, describe_fate(group.status)]
+        vec![rank.to_string(), node.name.clone(), pid, ended, place, describe_status(group.status)]
     };
     table::lines(&["RANK", "NODE", "PID", "ENDED AFTER", "ORDER", "HOW"], ranks.into_iter().map(row))
 }
 
-fn by_fate(step: &Record) -> Vec<String> {
-    let mut fates: BTreeMap<String, Vec<(&Node, &Group)>> = BTreeMap::new();
-    step.groups().for_each(|(node, group)| fates.entry(describe_fate(group.status)).or_default().push((node, group)));
+fn by_status(step: &Record) -> Vec<String> {
+    let mut statuses: BTreeMap<String, Vec<(&Node, &Group)>> = BTreeMap::new();
+    step.groups()
+        .for_each(|(node, group)| statuses.entry(describe_status(group.status)).or_default().push((node, group)));
     let row = |(how, groups): (String, Vec<(&Node, &Group)>)| {
         let first = groups.iter().flat_map(|(_, group)| group.deaths()).min();
         let mut nodes: Vec<&str> = groups.iter().map(|(node, _)| node.name.as_str()).collect();
@@ -155,7 +156,7 @@ fn by_fate(step: &Record) -> Vec<String> {
         let told = first.map_or("-".into(), |(at, rank)| format!("rank {rank} after {}", since(step, at)));
         (first, vec![ranks.phrase(), hostlist::phrase(&nodes), told, how])
     };
-    let mut rows: Vec<_> = fates.into_iter().map(row).collect();
+    let mut rows: Vec<_> = statuses.into_iter().map(row).collect();
     rows.sort();
     table::lines(&["RANKS", "NODES", "FIRST TO END", "HOW"], rows.into_iter().map(|(_, row)| row))
 }

@@ -6,7 +6,7 @@ use mpi_check_model::record::Record;
 use mpi_check_model::text::{command_to_type, count};
 use mpi_check_model::verdict::{Finding, Verdict};
 
-use super::{Block, Report, Section, fates};
+use super::{Block, Report, Section, ranks};
 use crate::render::{self, verdict};
 
 /// The most different outputs and crashes that are quoted, and how many of them start unfolded.
@@ -17,10 +17,10 @@ const UNFOLDED: usize = 3;
 pub fn compose(subject: &str, verdict: &Verdict, step: Option<&Record>, is_running: bool) -> Report {
     let mut sections = vec![("Verdict", findings(verdict))];
     if let Some(step) = step {
-        let fates = fates::RankStatuss::of(step, verdict, is_running);
+        let ranks = ranks::Ranks::of(step, verdict, is_running);
         sections.extend([
-            ("Ranks and nodes", fates.map()),
-            ("Timeline", fates.timeline()),
+            ("Ranks and nodes", ranks.map()),
+            ("Timeline", ranks.timeline()),
             ("Stacks", stacks(step)),
             ("Last output", outputs(step)),
             ("Launch and software", software(step, is_running)),

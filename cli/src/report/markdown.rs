@@ -1,4 +1,4 @@
-//! A report as Markdown, for a ticket. The tables tell what the pictures of the HTML show.
+//! A report as Markdown, for a support request. The tables tell what the pictures of the HTML show.
 
 use mpi_check_model::text::printable;
 

@@ -1,9 +1,9 @@
 //! A report for support staff. It is plain data first, so that redaction and escaping each happen in one place.
 
 mod content;
-mod fates;
 pub mod html;
 pub mod markdown;
+mod ranks;
 
 use mpi_check_model::verdict::Outcome;
 

@@ -11,7 +11,7 @@ use mpi_check_model::verdict::Verdict;
 use mpi_check_protocol::Micros;
 
 use super::{Block, Lane, Tone};
-use crate::render::step::describe_fate;
+use crate::render::step::describe_status;
 
 /// Up to so many nodes are drawn rank by rank. Of more, each is one square, and only the most telling are spelt out.
 const ALL_NODES: usize = 16;
@@ -19,7 +19,7 @@ const TELLING_NODES: usize = 6;
 /// Beyond these a square stands for several.
 const NODE_SQUARES: usize = 2048;
 const RANK_SQUARES: usize = 256;
-const MOST_FATES: usize = 12;
+const MOST_STATUSES: usize = 12;
 const SLICES: usize = 120;
 
 struct Rank<'a> {
@@ -30,14 +30,14 @@ struct Rank<'a> {
     ended: Option<Micros>,
 }
 
-pub struct RankStatuss<'a> {
+pub struct Ranks<'a> {
     step: &'a Record,
     /// Node by node.
     ranks: Vec<Rank<'a>>,
 }
 
-impl<'a> RankStatuss<'a> {
-    pub fn of(step: &'a Record, verdict: &Verdict, is_running: bool) -> RankStatuss<'a> {
+impl<'a> Ranks<'a> {
+    pub fn of(step: &'a Record, verdict: &Verdict, is_running: bool) -> Ranks<'a> {
         let mut ranks = Vec::new();
         for node in &step.nodes {
             let start = ranks.len();
@@ -63,7 +63,7 @@ impl<'a> RankStatuss<'a> {
             }
             ranks[start..].sort_by_key(|rank| rank.number);
         }
-        RankStatuss { step, ranks }
+        Ranks { step, ranks }
     }
 
     /// The ranks of each status, the most telling first.
@@ -139,7 +139,7 @@ impl<'a> RankStatuss<'a> {
             (tone, vec![how, set.len().to_string(), set.phrase(), hostlist::phrase(&nodes)])
         };
         let mut kinds = self.kinds();
-        let rest = kinds.split_off(kinds.len().min(MOST_FATES));
+        let rest = kinds.split_off(kinds.len().min(MOST_STATUSES));
         let other = rest
             .first()
             .map(|kind| (kind.0, "other ends".to_owned(), rest.iter().flat_map(|kind| kind.2.clone()).collect()));
@@ -154,7 +154,7 @@ impl<'a> RankStatuss<'a> {
         let ends = || self.ranks.iter().filter_map(|rank| rank.ended);
         let Some((from, to)) = ends().min().zip(ends().max()) else { return Vec::new() };
         let (mut lanes, mut rows) = (Vec::new(), Vec::new());
-        for (tone, label, ranks) in self.kinds().into_iter().take(MOST_FATES) {
+        for (tone, label, ranks) in self.kinds().into_iter().take(MOST_STATUSES) {
             let deaths = || ranks.iter().filter_map(|rank| Some((rank.ended?, rank.number, rank.node)));
             let Some(((first, rank, node), (last, ..))) = deaths().min().zip(deaths().max()) else { continue };
             let mut slices = vec![0; SLICES];
@@ -188,8 +188,8 @@ fn numbers<'r>(ranks: impl IntoIterator<Item = &'r Rank<'r>>) -> RankSet {
 
 fn how(rank: &Rank) -> String {
     match rank.tone {
-        Tone::Cause => format!("the cause: {}", describe_fate(rank.status)),
+        Tone::Cause => format!("the cause: {}", describe_status(rank.status)),
         Tone::Running => "still running".into(),
-        _ => describe_fate(rank.status),
+        _ => describe_status(rank.status),
     }
 }

@@ -19,7 +19,7 @@ use crate::{Answer, Event, Question, TAIL_BYTES, socket};
 const MOST_BYTES: usize = 32 << 20;
 
 /// How long the command waits for a task that has begun to ask.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The plugin's end.
 pub struct Sender(pub OwnedFd);
@@ -91,7 +91,7 @@ pub struct Asker(UnixStream);
 impl Asker {
     pub fn answer(self, answer: &Answer) {
         // An asker that has stopped waiting goes on without us.
-        let _ = write_all(&self.0, answer, Instant::now() + PATIENCE);
+        let _ = write_all(&self.0, answer, Instant::now() + TIMEOUT);
     }
 }
 
@@ -107,7 +107,7 @@ impl Receiver {
         Ok(Some(match (decode_event(&packet[..length]), descriptors.pop()) {
             (Some((Event::Question, _)), Some(socket)) => {
                 let socket = UnixStream::from(socket);
-                let question = read_all(&socket, Instant::now() + PATIENCE);
+                let question = read_all(&socket, Instant::now() + TIMEOUT);
                 question.map_or(Received::Unintelligible, |question| Received::Question(question, Asker(socket)))
             }
             (Some((event, bytes)), receipt) => Received::Event { event, bytes: bytes.to_vec(), receipt },

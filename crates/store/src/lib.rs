@@ -12,33 +12,23 @@
 
 mod expire;
 mod file;
+mod folder;
 mod journal;
 mod live;
 
 use std::cmp::Reverse;
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::SystemTime;
-use std::{io, iter};
+use std::{fs, io, iter};
 
 use mpi_check_model::record::{Archive, JobSpec, Record, StepKey, age_order};
 
 pub use expire::Pruned;
 pub use file::{StoreError, parse};
+use folder::LIVE;
+pub use folder::Store;
 pub use journal::Journal;
 pub use live::SUPERVISOR;
-
-const LIVE: &str = "live";
-
-/// Where the store is in a home folder, unless the site names a shared one.
-const IN_HOME: &str = ".local/state/mpi-check";
-
-#[derive(Clone, Debug)]
-pub struct Store {
-    folder: PathBuf,
-    uid: u32,
-}
 
 /// A step in the store.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,59 +39,6 @@ pub struct Entry {
 }
 
 impl Store {
-    /// Touches no file.
-    pub fn new(site_store: Option<&Path>, home: &Path, uid: u32) -> Store {
-        let root = site_store.map_or_else(|| home.join(IN_HOME), Path::to_owned);
-        Store { folder: root.join(uid.to_string()), uid }
-    }
-
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
-    /// Whether the user's folder exists. Anyone can make one of that name in a shared store, so it must be the user's
-    /// own and no link; the store's sticky bit then keeps it so.
-    fn exists(&self) -> Result<bool, StoreError> {
-        let entry = match fs::symlink_metadata(&self.folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            entry => entry.map_err(StoreError::reading(&self.folder))?,
-        };
-        if !entry.is_dir() || entry.uid() != self.uid {
-            return Err(StoreError::NotOwn(self.folder.clone()));
-        }
-        if entry.mode() & 0o077 != 0 {
-            fs::set_permissions(&self.folder, PermissionsExt::from_mode(0o700))
-                .map_err(StoreError::writing(&self.folder))?;
-        }
-        Ok(true)
-    }
-
-    fn create(&self, inside: &Path) -> Result<(), StoreError> {
-        let create = |folder: &Path| {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::writing(folder))
-        };
-        if !self.exists()? {
-            create(&self.folder)?;
-            self.exists()?;
-        }
-        self.refuse_links(inside)?;
-        create(inside)
-    }
-
-    /// Others may have planted links while the folder was open to them.
-    fn refuse_links(&self, inside: &Path) -> Result<(), StoreError> {
-        let link = inside.ancestors().take_while(|folder| *folder != self.folder).find(|folder| folder.is_symlink());
-        link.map_or(Ok(()), |link| Err(StoreError::NotOwn(link.to_owned())))
-    }
-
-    fn finished_file(&self, key: &StepKey) -> PathBuf {
-        self.folder.join(key.file_stem() + ".json")
-    }
-
-    fn live_folder(&self, key: &StepKey) -> PathBuf {
-        self.folder.join(LIVE).join(key.file_stem())
-    }
-
     /// Stores the whole step as one file, and removes its parts.
     pub fn finish(&self, parts_key: &StepKey, step: &Record) -> Result<(), StoreError> {
         self.create(&self.folder)?;

@@ -8,20 +8,17 @@ mod tap;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use mpi_check_protocol::channel::Sender;
 use mpi_check_protocol::socket;
 use rustix::event::PollFlags;
-use rustix::fs::FileType;
 use rustix::stdio;
+
+use pump::{FLUSHING, is_pipe};
 
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(2);
 const FLUSH_DEADLINE: Duration = Duration::from_millis(500);
-
-/// The task whose last output `task_exit` waits for; the thread clears it.
-static FLUSHING: (Mutex<Option<u32>>, Condvar) = (Mutex::new(None), Condvar::new());
 
 /// The way to the thread. A packet is a descriptor number and a task, with the pipes to copy between and a socket
 /// for the acknowledgement; any other packet just wakes it.
@@ -68,8 +65,4 @@ impl Relay {
             drop(done.wait_timeout_while(wanted, FLUSH_DEADLINE, |wanted| wanted.is_some()));
         }
     }
-}
-
-fn is_pipe(descriptor: impl AsFd) -> bool {
-    rustix::fs::fstat(descriptor).is_ok_and(|status| FileType::from_raw_mode(status.st_mode) == FileType::Fifo)
 }

@@ -1,22 +1,26 @@
 //! The thread that serves all taps of a node.
 
 use std::os::fd::OwnedFd;
+use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
 use mpi_check_protocol::channel::Sender;
 use mpi_check_protocol::{Stream, socket};
 use rustix::event::{PollFd, PollFlags};
+use rustix::fs::FileType;
 use rustix::fs::OFlags;
 use rustix::stdio;
 
 use super::tap::Tap;
-use super::{FLUSHING, is_pipe};
 
 /// The default capacity of a pipe.
 const CHUNK: usize = 65536;
 /// How long one ended task's tails may hold up the output of the others.
-const REPORT_PATIENCE: Duration = Duration::from_millis(20);
+const REPORT_TIMEOUT: Duration = Duration::from_millis(20);
+
+/// The task whose last output `task_exit` waits for; the thread clears it.
+pub static FLUSHING: (Mutex<Option<u32>>, Condvar) = (Mutex::new(None), Condvar::new());
 
 pub fn run(intake: OwnedFd, watcher: &Sender, tasks: u32) {
     block_signals();
@@ -99,10 +103,14 @@ fn flush(taps: &mut [Tap], watcher: &Sender, buffer: &mut [u8]) {
                 break;
             }
         }
-        tap.report(watcher, REPORT_PATIENCE);
+        tap.report(watcher, REPORT_TIMEOUT);
     }
     if let Ok(mut wanted) = wanted.lock() {
         wanted.take_if(|wanted| *wanted == task);
         done.notify_all();
     }
+}
+
+pub fn is_pipe(descriptor: impl std::os::fd::AsFd) -> bool {
+    rustix::fs::fstat(descriptor).is_ok_and(|status| FileType::from_raw_mode(status.st_mode) == FileType::Fifo)
 }

@@ -87,11 +87,11 @@ impl Tap {
         true
     }
 
-    /// A watcher that cannot take it within `patience` gets it later.
-    pub fn report(&mut self, watcher: &Sender, patience: Duration) {
+    /// A watcher that cannot take it within `timeout` gets it later.
+    pub fn report(&mut self, watcher: &Sender, timeout: Duration) {
         if self.due.is_some() {
             let output = Event::Output { task: self.task, stream: self.stream, at: self.spoke_at };
-            let told = watcher.tell(&output, &self.tail, patience);
+            let told = watcher.tell(&output, &self.tail, timeout);
             let busy = told.is_err_and(|error| error.kind() == std::io::ErrorKind::TimedOut);
             self.pause = (self.pause + PAUSE / 4).min(LONGEST_PAUSE);
             self.due = busy.then(|| Instant::now() + PAUSE);

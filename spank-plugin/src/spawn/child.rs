@@ -4,7 +4,11 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
-use super::User;
+pub struct User {
+    pub uid: libc::uid_t,
+    pub gid: libc::gid_t,
+    pub groups: Vec<libc::gid_t>,
+}
 
 /// Missing from the libc crate; the same on every architecture that Slurm runs on.
 const F_SETSIG: c_int = 10;

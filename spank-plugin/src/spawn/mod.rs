@@ -13,14 +13,9 @@ use mpi_check_protocol::{SLURMS_VARIABLES, VERSION, socket};
 
 use crate::guard::Result;
 use crate::site::Site;
+pub use child::User;
 use child::{Child, Strings};
 use detach::Memory;
-
-pub struct User {
-    pub uid: libc::uid_t,
-    pub gid: libc::gid_t,
-    pub groups: Vec<libc::gid_t>,
-}
 
 /// A running supervisor or watcher.
 pub struct Helper {

@@ -15,7 +15,7 @@ fn a_panic_in_any_hook() {
         let job = cluster.sbatch("-N2 --mpi-check=warn", PLAIN).wait();
         assert!(job.exits(3).prints("out 1").prints("err 0").ours().len() <= 1, "{job}");
         let said = ours + &cluster.read(&cluster.path("log/n1.log"));
-        assert!(hook == "task_init" || said.contains(&format!("injected into slurm_spank_{hook};")), "{hook}: {said}");
+        assert!(said.contains(&format!("injected into slurm_spank_{hook};")), "{hook}: {said}");
     }
     assert_nothing_is_left(&cluster);
 }

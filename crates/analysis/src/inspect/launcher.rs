@@ -10,7 +10,7 @@ use super::command::{Launcher, MpirunLine, Task, is_daemon, is_launcher, launche
 use super::elf::Reader;
 use super::loader::{Closure, File};
 use super::probe::Build;
-use super::{Scene, host};
+use super::{ProcessContext, host};
 
 /// Where an install keeps its library, from the folder of its launcher, and what it may be called.
 const LIBRARY_FOLDERS: [&str; 5] =
@@ -29,7 +29,7 @@ pub fn kind_by_name(path: &str) -> Option<Kind> {
     may_be.then(|| is_launcher(name).then_some(Kind::Launcher).or_else(|| is_daemon(name).then_some(Kind::Daemon)))?
 }
 
-impl Scene<'_> {
+impl ProcessContext<'_> {
     /// Fills in the kind and the MPI of the launcher or daemon that heads `closure`.
     pub(super) fn describe_launcher(&self, closure: &Closure, program: &mut Program) {
         let Some((launcher, version)) = self.recognize(closure) else { return };

@@ -22,18 +22,18 @@ impl Inspector<'_> {
         mapped: &[PathBuf],
         environment: &Environment,
     ) -> Program {
-        let scene = self.scene(root, environment, Path::new("/"));
+        let context = self.context(root, environment, Path::new("/"));
         let path = executable.to_string_lossy();
         let mut program =
             Program { name: file_name(&path).to_owned(), path: Some(path.to_string()), ..Program::default() };
-        let Some(file) = scene.open(executable) else { return program };
+        let Some(file) = context.open(executable) else { return program };
         let mapped: BTreeSet<&str> = mapped.iter().filter_map(|path| path.to_str()).collect();
         // Opening a mapped device could disturb it.
         let libraries = mapped.iter().filter(|path| file_name(path).contains(".so") && !path.starts_with("/dev/"));
-        let closure = Closure::observe(file, libraries.filter_map(|path| scene.open(path)).collect(), environment);
-        scene.describe(&closure, kind_by_name(&path), &mut program);
+        let closure = Closure::observe(file, libraries.filter_map(|path| context.open(path)).collect(), environment);
+        context.describe(&closure, kind_by_name(&path), &mut program);
         if let Some(mpi) = program.mpi.as_ref().filter(|_| program.kind == Kind::Compiled) {
-            let families = scene.families();
+            let families = context.families();
             let lineage = families.named(&mpi.family).map_or(Vec::new(), |family| families.lineage(family));
             let mut signs = lineage.iter().flat_map(|family| &family.started).chain(&LINKAGE.starting_modules);
             let has_started = signs.any(|sign| mapped.iter().any(|path| path.contains(sign)));

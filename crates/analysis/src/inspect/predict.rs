@@ -12,7 +12,7 @@ use super::command::{Task, Wrapper};
 use super::elf::{Object, Reader, Unfit, architecture};
 use super::launcher::{kind_by_name, read_line};
 use super::loader::{Closure, Failure, File};
-use super::{Inspector, Scene, host, linkage};
+use super::{Inspector, ProcessContext, host, linkage};
 
 /// More wrappers and launchers around one program than anyone types.
 const MAX_DEPTH: usize = 16;
@@ -29,7 +29,7 @@ impl Inspector<'_> {
 
     fn predict_task(&self, task: &Task, depth: usize) -> Program {
         let Some(name) = task.command.first().filter(|_| depth < MAX_DEPTH) else { return Program::default() };
-        let mut program = self.scene(Path::new("/"), &task.environment, &task.directory).predict(name);
+        let mut program = self.context(Path::new("/"), &task.environment, &task.directory).predict(name);
         if program.kind == Kind::Launcher {
             let tasks = read_line(&mut program, task).map_or(Vec::new(), |(_, tasks)| tasks);
             if let Some(launches) = &mut program.launches {
@@ -48,7 +48,7 @@ impl Inspector<'_> {
     }
 }
 
-impl Scene<'_> {
+impl ProcessContext<'_> {
     fn predict(&self, name: &str) -> Program {
         let mut program = Program { name: name.to_owned(), ..Program::default() };
         let Some(mut path) = host::find_program(name, self.environment, self.directory) else {

@@ -9,7 +9,7 @@ use mpi_check_model::program::{Cure, Fit, MpiStack};
 use super::family::{Family, Rule, covers};
 use super::loader::{Closure, File, Found, Search};
 use super::probe::Build;
-use super::{Scene, host};
+use super::{ProcessContext, host};
 
 /// The values of `srun --mpi`, the best first.
 const SRUN_TYPES: [&str; 4] = ["cray_shasta", "pmix", "pmi2", "none"];
@@ -21,7 +21,7 @@ pub struct Identity {
     pub launcher_kind: Option<String>,
 }
 
-impl Scene<'_> {
+impl ProcessContext<'_> {
     /// `library` is a member of `closure`.
     pub(super) fn identify(&self, library: &File, closure: &Closure) -> Identity {
         let stack = MpiStack {

@@ -3,6 +3,7 @@
 mod container;
 mod judge;
 pub mod multi_prog;
+mod pmi_choice;
 mod prepare;
 mod repair;
 pub mod srun;

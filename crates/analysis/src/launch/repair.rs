@@ -2,11 +2,10 @@
 
 use mpi_check_model::Environment;
 use mpi_check_model::launch::{Basis, Launch, Placement};
-use mpi_check_model::program::{Fit, MpiStack, unversioned};
 use mpi_check_model::verdict::Confidence;
 
 use super::judge::{code, judge};
-use super::srun::SrunLine;
+use super::pmi_choice::{best_pmi, line_with_pmi};
 
 /// What `fix` changes.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,20 +50,4 @@ pub fn repair(launch: &Launch, placements: &[Placement]) -> Option<Repair> {
     let is_enough = judge(&repaired, &placements).iter().all(|seen| !seen.is_fatal() || seen.code == code::PMI_LEAK);
     let summary = format!("{}, because {uses}", changes.join(" and "));
     (is_enough && !changes.is_empty()).then_some(Repair { line, variables, summary })
-}
-
-/// The value of `--mpi` that suits every MPI of the launch and that this Slurm has.
-pub(super) fn best_pmi(launch: &Launch, placements: &[Placement]) -> Option<String> {
-    let starters = placements.iter().map(|placed| placed.program).filter(|program| program.starts_mpi);
-    let stacks: Vec<&MpiStack> = starters.filter_map(|program| program.mpi.as_ref()).collect();
-    let suits = |pmi: &&String| stacks.iter().all(|mpi| matches!(mpi.fit(pmi), Fit::Works | Fit::Uneven));
-    stacks.first()?.pmi.iter().filter(suits).find_map(|pmi| match &launch.pmi_available {
-        Some(types) if !types.contains(pmi) => types.iter().rfind(|offered| unversioned(offered) == pmi).cloned(),
-        _ => Some(pmi.clone()),
-    })
-}
-
-pub(super) fn line_with_pmi(launch: &Launch, pmi: &str) -> Option<Vec<String>> {
-    let line = SrunLine::parse(&launch.line, launch.command_index).ok()?;
-    (!line.components.is_empty()).then(|| line.with_pmi(pmi))
 }

@@ -1,26 +1,18 @@
 //! What the dynamic loader reads in a 64-bit little-endian ELF file. Sections are optional, as they are to the loader.
 
+mod headers;
 mod notes;
 mod reader;
 mod symbols;
 mod versions;
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::OnceLock;
-
 use object::LittleEndian as LE;
-use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64};
 
+pub use headers::{Import, Object};
+use headers::{MAX_ENTRIES, contents, sections};
 pub use reader::Reader;
 use reader::span;
-pub use symbols::Import;
-
-/// More program headers, dynamic entries or symbol versions than a real file has.
-const MAX_ENTRIES: u64 = 4096;
-
-/// Only the last of a huge program's constants are searched. Libraries are linked last, so theirs are among them.
-const MAX_CONSTANTS: u64 = 16 << 20;
 
 /// Why a file cannot be read as a program or library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,30 +24,6 @@ pub enum Unfit {
     NotLinked,
     /// Cut off, or its tables point outside it.
     Damaged,
-}
-
-/// The headers of a file. Its imports are read on demand.
-#[derive(Debug, Default)]
-pub struct Object {
-    pub machine: u16,
-    pub interpreter: Option<String>,
-    pub soname: Option<String>,
-    pub needed: Vec<String>,
-    pub rpath: Option<String>,
-    pub runpath: Option<String>,
-    pub skips_default_folders: bool,
-    pub build_id: Option<String>,
-    /// The x86-64 level that it demands, from 1 to 4.
-    pub cpu_level: Option<u8>,
-    pub versions_defined: Vec<String>,
-    /// Each library that it needs versioned symbols of, with the versions.
-    pub versions_needed: Vec<(String, Vec<String>)>,
-    /// It defines `PMPI_Init`, as only an MPI library does. A profiler or a serial stub stops at `MPI_Init`.
-    pub implements_mpi: bool,
-    /// The addresses of each loaded segment, and its offset in the file.
-    segments: Vec<(Range<u64>, u64)>,
-    tags: BTreeMap<u32, u64>,
-    imports: OnceLock<Vec<Import>>,
 }
 
 impl Object {
@@ -118,45 +86,6 @@ impl Object {
         self.versions_needed = self.read_versions_needed(file);
         Some(())
     }
-
-    fn has_flag(&self, tag: u32, flag: u32) -> bool {
-        self.tags.get(&tag).is_some_and(|flags| flags & u64::from(flag) != 0)
-    }
-
-    fn offset_of(&self, address: u64) -> Option<u64> {
-        let (addresses, offset) = self.segments.iter().find(|(addresses, _)| addresses.contains(&address))?;
-        Some(offset + (address - addresses.start))
-    }
-
-    /// Where in the file the table is that a dynamic entry points at.
-    fn table(&self, tag: u32) -> Option<u64> {
-        self.offset_of(*self.tags.get(&tag)?)
-    }
-
-    fn name(&self, file: &Reader, offset: impl Into<u64>) -> Option<String> {
-        file.string(self.table(elf::DT_STRTAB)?.checked_add(offset.into())?)
-    }
-
-    /// Where a text first stands among the file's constants.
-    pub fn find_text(&self, file: &Reader, text: &str) -> Option<u64> {
-        let constants = sections(file).find(|(name, _)| name == ".rodata").map(|(_, section)| contents(&section));
-        let Range { start, end } = constants.unwrap_or(0..file.metadata.len());
-        file.find(start.max(end.saturating_sub(MAX_CONSTANTS))..end, text.as_bytes())
-    }
-}
-
-fn sections(file: &Reader) -> impl Iterator<Item = (String, SectionHeader64<LE>)> {
-    let header = file.get::<FileHeader64<LE>>(0);
-    let section = move |index: u16| file.entry::<SectionHeader64<LE>>(header?.e_shoff.get(LE), index.into());
-    let names = header.and_then(|header| section(header.e_shstrndx.get(LE)));
-    (0..header.map_or(0, |header| header.e_shnum.get(LE).min(MAX_ENTRIES as u16))).map_while(move |index| {
-        let section = section(index)?;
-        Some((file.string(names?.sh_offset.get(LE).checked_add(section.sh_name.get(LE).into())?)?, section))
-    })
-}
-
-fn contents(section: &SectionHeader64<LE>) -> Range<u64> {
-    span(section.sh_offset.get(LE), section.sh_size.get(LE))
 }
 
 /// A machine as `uname -m` calls it.

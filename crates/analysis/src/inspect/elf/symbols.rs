@@ -5,19 +5,10 @@ use std::collections::BTreeMap;
 use object::elf::{self, GnuHashHeader, HashHeader, Rela64, Sym64};
 use object::{LittleEndian as LE, U32, U64};
 
-use super::{MAX_ENTRIES, Object, Reader, contents, sections, span};
+use super::{Import, MAX_ENTRIES, Object, Reader, contents, sections, span};
 
 const MAX_IMPORTS: usize = 1 << 14;
 const MAX_NAME: usize = 512;
-
-#[derive(Debug)]
-pub struct Import {
-    pub name: String,
-    /// The file loads without it.
-    pub weak: bool,
-    /// Looked up only at the first call, so that a program which never calls it does not miss it.
-    pub lazy: bool,
-}
 
 impl Object {
     pub fn defines(&self, file: &Reader, name: &str) -> bool {

@@ -5,7 +5,7 @@ use mpi_check_model::program::{Fit, MpiStack, unversioned};
 use mpi_check_model::rankset::RankSet;
 
 use super::{Problem, code, each_alone, uses};
-use crate::launch::repair::{best_pmi, line_with_pmi};
+use crate::launch::pmi_choice::{best_pmi, line_with_pmi};
 
 pub fn not_installed(launch: &Launch) -> Option<Problem> {
     let (pmi, types) = launch.pmi.as_ref().zip(launch.pmi_available.as_ref())?;

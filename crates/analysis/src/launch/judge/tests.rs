@@ -2,7 +2,8 @@
 
 use mpi_check_model::Environment;
 use mpi_check_model::launch::Basis;
-use mpi_check_model::program::{Fault, Fit};
+use mpi_check_model::program::{Fault, Fit, MpiStack, Program};
+use mpi_check_model::verdict::Confidence;
 
 use super::*;
 use crate::diagnose::Catalogue;
