@@ -126,7 +126,7 @@ fn the_time_limit_is_named_unless_the_stacks_show_a_deadlock() {
     let cause = |id: &str| cluster.json(format!("mpi-check explain {id} --json"))["cause"].clone();
     working.wait().says("time limit");
     assert_cause(&cause(&working.id), "time-limit", None);
-    stuck.wait().says("all ranks wait inside MPI");
+    stuck.wait().says("deadlocked");
     assert_cause(&cause(&stuck.id), "hang", None);
 }
 

@@ -82,7 +82,7 @@ fn enlarged(mut record: Value) -> Value {
         let end = |rank: u64| start + 9_000_000 + if signal == 9 { 400_000 + rank * rank % 900_001 } else { 0 };
         json!({
             "ranks": format!("{}-{}", ranks.start, ranks.end - 1),
-            "fate": { "exit": { "signal": signal } },
+            "status": { "exit": { "signal": signal } },
             "stdout": format!("rank {} is at iteration 40\n", ranks.start),
             "lives": ranks.map(|rank| [100, start, end(rank)]).collect::<Vec<_>>(),
         })

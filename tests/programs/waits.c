@@ -1,33 +1,62 @@
-/* Ranks that wait or work until they are killed: waits HOW. Each first prints "RANK PID". */
+/* Ranks that wait until they are killed: waits SHAPE. Each first prints "RANK PID". Rank 1 is the odd one. */
+#include <fcntl.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define IS(name) (!strcmp(argv[1], name))
+#define WORLD MPI_COMM_WORLD
+
+static int value, sum, large[1 << 20];
 
 __attribute__((noinline)) static void *compute(void *unused) {
     for (volatile unsigned long turns = 0;; turns++) {}
     return unused;
 }
 
+__attribute__((noinline)) static void *load_shard(void *unused) {
+    while (access("go", F_OK)) usleep(100000);
+    return unused;
+}
+
+__attribute__((noinline)) static void fetch_halo(int peer) {
+    MPI_Recv(&value, 1, MPI_INT, peer, 77, WORLD, MPI_STATUS_IGNORE);
+    sum += value;
+}
+
 int main(int argc, char **argv) {
-    const char *how = argv[1];
-    int rank, provided, value = 0, sum;
+    int rank, size, provided, done = 0;
     pthread_t worker;
-    alarm(120);
+    MPI_Request request;
+    alarm(600);
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &size);
+    MPI_Barrier(WORLD);
     printf("%d %d\n", rank, getpid());
     fflush(stdout);
-    if (!strcmp(how, "chatter"))
-        for (long turn = 0; turn < 1L << 60; turn++) MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-    if (rank == 1) {
-        if (!strcmp(how, "thread")) pthread_create(&worker, NULL, compute, NULL);
-        MPI_Recv(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    } else if (strcmp(how, "finalize")) {
-        MPI_Barrier(MPI_COMM_WORLD);
-    }
-    MPI_Finalize();
-    return 0;
+    int next = (rank + 1) % size, odd = rank == 1;
+
+    if (IS("receives")) fetch_halo(next);
+    if (IS("sends")) MPI_Send(large, 1 << 20, MPI_INT, next, 0, WORLD);
+    if (IS("barrier") && odd) fetch_halo(0);
+    if (IS("collectives") && odd) MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, WORLD);
+    if (IS("finalize") && odd) return MPI_Finalize();
+    if (IS("finalize")) MPI_Probe(1, 0, WORLD, MPI_STATUS_IGNORE);
+    if (IS("requests") || IS("polls") || IS("naps")) MPI_Irecv(&value, 1, MPI_INT, next, 0, WORLD, &request);
+    if (IS("requests")) MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (IS("polls")) while (!done) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    if (IS("naps")) while (!done) MPI_Test(&request, &done, MPI_STATUS_IGNORE), usleep(1000);
+
+    if ((IS("thread") || IS("timer")) && odd) pthread_create(&worker, NULL, IS("thread") ? compute : load_shard, NULL), fetch_halo(0);
+    if (IS("sleeps") && odd) load_shard(NULL);
+    if (IS("reads") && odd) close(open(argv[2], O_RDONLY));
+
+    MPI_Barrier(WORLD);
+    /* Those that were let go on work until they are told to end. */
+    for (; access("end", F_OK); usleep(1000)) done++;
+    return MPI_Finalize();
 }

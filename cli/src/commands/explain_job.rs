@@ -63,7 +63,7 @@ fn from_records(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> anyho
         let mut step = step?;
         let is_running = jobs.is_running(&step);
         if is_running && step.uses_mpi() && !step.is_batch() {
-            step.stacks = sampling::sample(&step, &jobs.store, Some(&jobs.slurm), &|| false);
+            step.samples = sampling::sample(&step, &jobs.store, Some(&jobs.slurm), &|| false);
         }
         if step.ending.is_none() {
             locate_crash(&mut step);

@@ -5,16 +5,15 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use mpi_check_analysis::stacks::RankStack;
-use mpi_check_host::process;
-use mpi_check_host::unwind::Unwinder;
-use mpi_check_monitor::sampling::{Target, Targets};
+use mpi_check_monitor::sampling::Targets;
 use mpi_check_monitor::{run, sampling};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     #[command(hide = true)]
     Probe,
+    #[command(hide = true)]
+    Lines,
     #[command(hide = true)]
     Generate { share: PathBuf },
     #[command(hide = true, disable_help_flag = true)]
@@ -29,6 +28,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Command::Probe => probe(),
+            Command::Lines => mpi_check_monitor::symbols::serve_lines().map(|()| ExitCode::SUCCESS),
             Command::Generate { share } => super::generate::run(&share),
             Command::Rank { ticket, command } => run::parent_rank(&ticket, &command),
         }
@@ -39,16 +39,7 @@ impl Command {
 fn probe() -> anyhow::Result<ExitCode> {
     let node = std::env::var("SLURMD_NODENAME")?;
     let targets = serde_json::from_reader::<_, Targets>(io::stdin().lock())?.remove(&node).unwrap_or_default();
-    let unwinder = Unwinder::default();
-    // A rank may have ended since the record was written, and its pid gone to a process outside any job.
-    let is_rank =
-        |pid| process::open(pid).is_some_and(|process| process::environment(&process).contains_key("SLURM_JOB_ID"));
-    let read = |&Target(rank, pid): &Target| {
-        let threads =
-            if is_rank(pid) { unwinder.stack_of(pid) } else { Err("it has ended, or may not be looked at".to_owned()) };
-        RankStack { rank, threads }
-    };
-    let snapshots = sampling::sample_here(&node, || targets.iter().map(read).collect());
+    let snapshots = sampling::sample_here(&node, &targets);
     io::stdout().write_all(sampling::as_lines(&node, &snapshots)?.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use mpi_check_model::record::{Exit, Group, JobSpec, Life, Node, Record};
+use mpi_check_analysis::stacks::{Snapshot, why_no_core};
+use mpi_check_model::record::{Crash, Exit, Group, JobSpec, Life, Node, Record};
 use mpi_check_monitor::jobs::Jobs;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -77,6 +78,7 @@ fn facts(step: &Record, is_running: bool) -> Value {
     let (exit_code, signal) = split(step.ending.as_ref().and_then(|ending| ending.exit));
     let output = |(ranks, stream, text)| json!({ "ranks": format!("{ranks}"), "stream": stream, "text": text });
     let node = |node: &Node| json!({ "name": node.name, "complete": node.complete, "memory": node.memory, "leftovers": node.leftovers, "shared_memory": node.shared_memory });
+    let crash = |crash: &Crash| json!({ "rank": crash.rank, "frames": crash.frames, "core_file": crash.core_file, "no_core": why_no_core(step, crash) });
     json!({
         "job": step.header.key.job_name(),
         "step": step.step_name(),
@@ -98,8 +100,8 @@ fn facts(step: &Record, is_running: bool) -> Value {
         "nodes": step.nodes.iter().map(node).collect::<Vec<_>>(),
         "output": step::grouped_outputs(step).into_iter().map(output).collect::<Vec<_>>(),
         "launcher_output": step.launcher_output,
-        "crashes": step.crashes,
-        "stacks": step.stacks.last(),
+        "crashes": step.crashes.iter().map(crash).collect::<Vec<_>>(),
+        "stacks": Snapshot::of(&step.samples),
     })
 }
 

@@ -3,9 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
-use mpi_check_analysis::stacks::{Assessment, StackGroupExt, assess};
+use mpi_check_analysis::stacks::{Activity, Assessment, Snapshot, StackGroup, assess};
 use mpi_check_model::record::{JobSpec, Record};
-use mpi_check_model::snapshot::StackGroup;
 use mpi_check_monitor::jobs::Jobs;
 use mpi_check_monitor::sampling;
 use serde_json::json;
@@ -29,22 +28,25 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     let steps = jobs.steps(&arguments.job)?;
     let running =
         steps.iter().filter(|step| jobs.is_running(step)).max_by_key(|step| (!step.is_batch(), step.uses_mpi()));
-    let (step, samples): (&Record, _) = match (running, steps.iter().rfind(|step| !step.stacks.is_empty())) {
+    let (step, samples): (&Record, _) = match (running, steps.iter().rfind(|step| !step.samples.is_empty())) {
         (Some(step), _) => (step, sampling::sample(step, &jobs.store, Some(&jobs.slurm), &|| false)),
-        (None, Some(step)) => (step, step.stacks.clone()),
+        (None, Some(step)) => (step, step.samples.clone()),
         (None, None) => {
             bail!("job {} has ended, and no stacks were taken while it ran; try `mpi-check explain {0}`", arguments.job)
         }
     };
-    let last = samples.last().with_context(|| format!("no node of job {} answered", step.name()))?;
-    let (assessment, sentence) = match assess(&samples) {
+    let last = Snapshot::of(&samples).with_context(|| format!("no node of job {} answered", step.name()))?;
+    let (assessment, sentence) = match assess(&last) {
         Assessment::Deadlock(_) => ("deadlock", "every rank stayed in the same MPI call".to_owned()),
         Assessment::Straggler { ranks, .. } => ("straggler", format!("the others wait in MPI for {}", ranks.phrase())),
+        Assessment::Computing if last.groups.iter().any(|group| group.activity == Activity::Suspended) => {
+            ("computing", "it is suspended".to_owned())
+        }
         Assessment::Computing => ("computing", "the ranks are at work".to_owned()),
         Assessment::Unknown => ("unknown", "too few ranks could be read to tell whether they move".to_owned()),
     };
     if context.json {
-        let group = |group: &StackGroup| json!({ "ranks": group.ranks.to_string(), "nodes": group.nodes, "waiting": group.activity().is_waiting(), "frames": group.frames });
+        let group = |group: &StackGroup| json!({ "ranks": group.ranks.to_string(), "nodes": group.nodes, "waiting": group.activity.waits_in_mpi(), "frames": group.frames });
         render::json(&json!({
             "job": step.header.key.job_name(),
             "step": step.step_name(),
@@ -56,7 +58,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
         }))?;
     } else {
         let heading = format!("job {} at {}: {sentence}", step.name(), render::time::local(last.taken));
-        render::print(&[vec![heading], render::stacks::lines(last)].concat())?;
+        render::print(&[vec![heading], render::stacks::lines(&last)].concat())?;
     }
     Ok(ExitCode::SUCCESS)
 }

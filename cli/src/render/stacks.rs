@@ -1,8 +1,7 @@
 //! A snapshot of the ranks' stacks, as text.
 
-use mpi_check_analysis::stacks::{Activity, FrameExt, StackGroupExt, own_frames};
+use mpi_check_analysis::stacks::{Activity, FrameExt, Snapshot, StackGroup, own_frames};
 use mpi_check_model::hostlist;
-use mpi_check_model::snapshot::{Snapshot, StackGroup};
 use mpi_check_model::text::{count, printable};
 
 const GROUPS_SHOWN: usize = 12;
@@ -30,16 +29,21 @@ pub fn lines(snapshot: &Snapshot) -> Vec<String> {
 }
 
 fn group(group: &StackGroup) -> Vec<String> {
-    let doing = match group.activity() {
-        Activity::Waiting(call) => format!("waiting in {}", call.as_deref().unwrap_or("MPI")),
-        Activity::Initializing => "starting up, in MPI_Init".into(),
-        Activity::Finalizing => "finished, waiting in MPI_Finalize".into(),
-        Activity::Working => "in the program's own code".into(),
+    let call = group.call.as_deref().unwrap_or("MPI");
+    let doing = match group.activity {
+        Activity::Suspended => "suspended".into(),
+        Activity::Blocked if group.is_initializing() => "starting up, in MPI_Init".into(),
+        Activity::Blocked if group.is_finalizing() => "finished, waiting in MPI_Finalize".into(),
+        Activity::Blocked => format!("waiting in {call}"),
+        Activity::Polling => format!("polling with {call}"),
+        Activity::InFileSystem => "waiting for the file system".into(),
+        Activity::Sleeping => "asleep in the program's own code".into(),
+        Activity::Computing | Activity::Idle => "in the program's own code".into(),
     };
     let mut lines = vec![format!("{} on {}: {doing}", group.ranks.phrase(), hostlist::phrase(&group.nodes))];
     let mut frames: Vec<_> = own_frames(&group.frames).collect();
     // The call into the C library tells sleeping from reading, and both from computing.
-    if !group.activity().is_waiting() {
+    if !group.activity.waits_in_mpi() {
         frames.splice(..0, group.frames.iter().take_while(|frame| !frame.is_own()).last());
     }
     lines.extend(frames.iter().take(FRAMES_SHOWN).map(|frame| format!("    {frame}")));
@@ -51,13 +55,13 @@ fn group(group: &StackGroup) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use mpi_check_analysis::stacks::SnapshotExt;
-    use mpi_check_analysis::stacks::{RankStack, Thread};
     use mpi_check_model::frame::Frame;
+    use mpi_check_model::rankset::RankSet;
+    use mpi_check_model::sample::{RankGroup, Sample, Thread, Unreadable};
 
     use super::*;
 
-    fn rank(rank: u32, library: &str, call: &str, line: u32) -> RankStack {
+    fn rank(rank: u32, library: &str, call: &str, line: u32) -> RankGroup {
         let frame = |function: &str, module: &str| Frame {
             function: Some(function.into()),
             module: Some(module.into()),
@@ -65,31 +69,34 @@ mod tests {
         };
         let caller =
             Frame { file: Some("/src/a\x1b.c".into()), line: Some(line), offset: line.into(), ..frame("main", "app") };
-        RankStack {
-            rank,
-            threads: Ok(vec![Thread { frames: vec![frame(call, library), caller], ..Thread::default() }]),
-        }
+        let threads = vec![Thread { frames: vec![frame(call, library), caller], ..Thread::default() }];
+        RankGroup { ranks: RankSet::one(rank), nodes: vec!["n1".into()], threads, ..RankGroup::default() }
+    }
+
+    fn drawn(groups: impl IntoIterator<Item = RankGroup>, unreadable: Vec<Unreadable>) -> Vec<String> {
+        lines(
+            &Snapshot::of(&[Sample { groups: groups.into_iter().collect(), unreadable, ..Sample::default() }]).unwrap(),
+        )
     }
 
     #[test]
     fn the_odd_rank_is_first() {
         let waiting = [0, 1, 3].map(|n| rank(n, "libmpi.so.40", "PMPI_Barrier", 9));
-        let others = [rank(2, "libc.so.6", "pause", 7), RankStack { rank: 4, threads: Err("it has ended".into()) }];
+        let ended = Unreadable { ranks: RankSet::one(4), why: "it has ended".into() };
         let expected = [
-            "rank 2 on n1: in the program's own code",
+            "rank 2 on n1: asleep in the program's own code",
             "    pause (libc.so.6)",
             "    main (a\\u{1b}.c:7)",
             "ranks 0-1,3 on n1: waiting in MPI_Barrier",
             "    main (a\\u{1b}.c:9)",
             "rank 4: no stack, as it has ended",
         ];
-        assert_eq!(lines(&Snapshot::of_node(0, "n1", waiting.into_iter().chain(others))), expected);
+        assert_eq!(drawn(waiting.into_iter().chain([rank(2, "libc.so.6", "pause", 7)]), vec![ended]), expected);
     }
 
     #[test]
     fn many_places_are_folded() {
-        let lines =
-            lines(&Snapshot::of_node(0, "n1", (0..100).map(|n| rank(n, "libmpi.so.40", "MPI_Recv", n.min(50)))));
+        let lines = drawn((0..100).map(|n| rank(n, "libmpi.so.40", "MPI_Recv", n.min(50))), Vec::new());
         assert_eq!(
             lines[24..26],
             ["38 more ranks in 38 other places (--json lists all)", "ranks 50-99 on n1: waiting in MPI_Recv"]

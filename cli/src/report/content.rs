@@ -1,5 +1,6 @@
 //! What a report says.
 
+use mpi_check_analysis::stacks::Snapshot;
 use std::collections::BTreeMap;
 
 use mpi_check_model::record::Record;
@@ -69,10 +70,10 @@ fn stacks(step: &Record) -> Vec<Block> {
             index >= UNFOLDED,
         )
     });
-    let sample = step.stacks.last().map(|sample| {
+    let sample = Snapshot::of(&step.samples).map(|sample| {
         quote(
             format!("Where the ranks were at {}", render::time::local(sample.taken)),
-            render::stacks::lines(sample).join("\n"),
+            render::stacks::lines(&sample).join("\n"),
             false,
         )
     });

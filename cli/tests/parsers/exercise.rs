@@ -27,7 +27,7 @@ pub fn record(bytes: &[u8]) {
     for is_running in [false, true] {
         diagnose::explain_step(&step, is_running, &SIGNATURES);
     }
-    stacks::assess(&step.stacks);
+    diagnose::standstill(&step, &SIGNATURES);
     step.take_late_nodes(step.clone());
     step.condense();
 }

@@ -43,7 +43,7 @@ fn a_record_of_format_1_still_opens() {
 #[test]
 fn a_hostile_record_is_refused() {
     for (pointer, value, complaint) in [
-        ("/format", json!(2), "needs a newer mpi-check"),
+        ("/format", json!(3), "needs a newer mpi-check"),
         ("/started", json!(u64::MAX), "a time that no clock shows"),
         ("/launch/tasks", json!(u32::MAX), "more than 4194304 ranks"),
         ("/nodes/0/groups/0/ranks", json!("4000000000"), "more than 4194304 ranks"),

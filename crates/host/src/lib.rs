@@ -3,4 +3,5 @@
 pub mod config;
 pub mod process;
 pub mod slurm;
+pub mod traffic;
 pub mod unwind;

@@ -21,6 +21,9 @@ pub struct Frame {
     pub module: Option<String>,
     /// The address as `addr2line -e MODULE` takes it.
     pub offset: u64,
+    /// Which build of the module this was, until its line has been looked up. Only the program's own frames have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build: Option<String>,
 }
 
 /// `fail (faults.c:13)`, or as much of that as is known: `fail (solver+0x11a4)`, `solver+0x11a4`.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::rankset::RankSet;
-use crate::verdict::{Confidence, Evidence, Fix};
+use crate::verdict::{Confidence, Evidence, Fix, Wait};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observation {
@@ -28,6 +28,9 @@ pub struct Observation {
     pub fix: Option<Fix>,
     /// Only a broad pattern or a bare traceback shows it, which does not tell whose fault it is.
     pub is_general: bool,
+    /// For a hang: where the ranks are, and how long none has moved.
+    pub waits: Vec<Wait>,
+    pub still_seconds: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -61,6 +64,8 @@ impl Observation {
             lines: 0,
             fix: None,
             is_general: false,
+            waits: Vec::new(),
+            still_seconds: None,
         }
     }
 

@@ -52,6 +52,22 @@ pub struct Finding {
     /// The site's own words on this code, and its page.
     pub advice: Option<String>,
     pub link: Option<String>,
+    /// For a hang: where the ranks are, the odd ones first.
+    pub waits: Vec<Wait>,
+    /// For a hang: how long no rank had moved.
+    pub still_seconds: Option<u64>,
+}
+
+/// Ranks of a hung step that are at one place. What is not known for sure is `None`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Wait {
+    pub ranks: RankSet,
+    /// `None` too for ranks outside MPI.
+    pub call: Option<String>,
+    pub peer: Option<u32>,
+    pub tag: Option<i32>,
+    /// The program's own innermost frame: `fetch_halo (halo.c:16)`.
+    pub at: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use mpi_check_analysis::stacks::{RankStack, SnapshotExt};
 use mpi_check_host::process::Pid;
 use mpi_check_host::slurm::Slurm;
 use mpi_check_model::hostlist;
 use mpi_check_model::record::Record;
-use mpi_check_model::snapshot::Snapshot;
+use mpi_check_model::sample::{Reason, Sample};
+use mpi_check_model::workload::RankProcess;
 use mpi_check_protocol::{Micros, now};
 use mpi_check_store::Store;
 use serde::{Deserialize, Serialize};
 
-/// Enough, over more than a second, to tell a rank that waits from one that passes through MPI.
-const SAMPLES: usize = 4;
+use crate::progress::{Progress, ProgressWatch};
+
 const INTERVAL: Duration = Duration::from_millis(400);
 const DEADLINE: Duration = Duration::from_secs(60);
 const REPLY_DEADLINE: Duration = Duration::from_secs(20);
@@ -33,33 +33,34 @@ pub struct Target(pub u32, pub Pid);
 
 pub type Targets = BTreeMap<String, Vec<Target>>;
 
-/// On a node: the snapshots of its ranks, oldest first.
-pub fn sample_here(node: &str, mut read: impl FnMut() -> Vec<RankStack>) -> Vec<Snapshot> {
-    let sample = |index: usize| {
-        thread::sleep(if index == 0 { Duration::ZERO } else { INTERVAL });
-        Snapshot::of_node(now(), node, read())
-    };
-    (0..SAMPLES).map(sample).collect()
+/// On a node: one look at its ranks.
+pub fn sample_here(node: &str, ranks: &[Target]) -> Vec<Sample> {
+    let (tell, told) = std::sync::mpsc::channel();
+    let watch = ProgressWatch::start(node.to_owned(), None, move |progress| drop(tell.send(progress)));
+    watch.set_ranks(ranks.iter().map(|&Target(rank, pid)| RankProcess { rank, pid, root: "/".into() }).collect());
+    watch.request(Reason::Suspicion);
+    if let Ok(Progress::Sampled(sample)) = told.recv() { vec![sample] } else { Vec::new() }
 }
 
 /// A node's snapshots as lines that survive being mixed with those of other nodes.
-pub fn as_lines(node: &str, snapshots: &[Snapshot]) -> serde_json::Result<String> {
+pub fn as_lines(node: &str, snapshots: &[Sample]) -> serde_json::Result<String> {
     let characters: Vec<char> = serde_json::to_string(snapshots)?.chars().collect();
     Ok(characters.chunks(LINE_CHARACTERS).map(|chunk| format!("{node} {}\n", String::from_iter(chunk))).collect())
 }
 
 /// The snapshots of the whole step, oldest first. Empty if no node answered. Nobody is waited for once the step `has_ended`.
-pub fn sample(step: &Record, store: &Store, slurm: Option<&Slurm>, has_ended: &dyn Fn() -> bool) -> Vec<Snapshot> {
+pub fn sample(step: &Record, store: &Store, slurm: Option<&Slurm>, has_ended: &dyn Fn() -> bool) -> Vec<Sample> {
     let by_node = match slurm {
         _ if step.takes_requests => through_watchers(step, store, has_ended),
         Some(slurm) => through_srun(step, slurm, has_ended),
         None => Vec::new(),
     };
-    let merged = |index: usize| Snapshot::merge(by_node.iter().filter_map(|snapshots| snapshots.get(index).cloned()));
-    (0..if by_node.is_empty() { 0 } else { SAMPLES }).map(merged).collect()
+    let mut sampled = Record { samples: Vec::from_iter(Sample::join(&by_node.concat())), ..Record::default() };
+    crate::symbols::add_lines(&mut sampled);
+    sampled.samples
 }
 
-fn through_srun(step: &Record, slurm: &Slurm, has_ended: &dyn Fn() -> bool) -> Vec<Vec<Snapshot>> {
+fn through_srun(step: &Record, slurm: &Slurm, has_ended: &dyn Fn() -> bool) -> Vec<Vec<Sample>> {
     let mut by_component: BTreeMap<Option<u32>, Targets> = BTreeMap::new();
     for (node, group) in step.groups().filter(|(_, group)| group.status.real_exit().is_none()) {
         let targets = group.ranks.iter().zip(&group.lives).map(|(rank, life)| Target(rank, life.0));
@@ -109,7 +110,7 @@ fn through_srun(step: &Record, slurm: &Slurm, has_ended: &dyn Fn() -> bool) -> V
     texts.values().filter_map(|text| serde_json::from_str(text).ok()).collect()
 }
 
-fn through_watchers(step: &Record, store: &Store, has_ended: &dyn Fn() -> bool) -> Vec<Vec<Snapshot>> {
+fn through_watchers(step: &Record, store: &Store, has_ended: &dyn Fn() -> bool) -> Vec<Vec<Sample>> {
     let asked: Micros = now();
     let request = format!("{REQUEST_NOTE}{asked}");
     let expected =
@@ -124,7 +125,7 @@ fn through_watchers(step: &Record, store: &Store, has_ended: &dyn Fn() -> bool) 
             .into_iter()
             .flatten()
             .filter(|note| note.strip_prefix(&request).is_some_and(|rest| rest.starts_with('.')));
-        replies.extend(own.filter_map(|note| store.take_note::<Vec<Snapshot>>(&step.header.key, &note)));
+        replies.extend(own.filter_map(|note| store.take_note::<Vec<Sample>>(&step.header.key, &note)));
     }
     store.take_note::<()>(&step.header.key, &request);
     replies

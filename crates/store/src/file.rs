@@ -11,6 +11,8 @@ use mpi_check_model::record::{FORMAT, Record};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use crate::migrate;
+
 /// Several times the record of a failed step of a million ranks.
 const MOST_BYTES: u64 = 512 << 20;
 
@@ -116,7 +118,11 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Record, StoreError> {
         return Err(StoreError::Newer { path: path.to_owned(), format });
     }
     let damaged = |line: usize, problem| StoreError::Damaged { path: path.to_owned(), line: line.max(1), problem };
-    let step = step.map_err(|error| {
+    let migrate = |mut record: Record| match record.format {
+        FORMAT => Ok(record),
+        _ => rankset::within_allowance(|| migrate::from_format_1(&mut record, bytes)).map(|()| record),
+    };
+    let step = step.and_then(migrate).map_err(|error| {
         damaged(error.line(), if error.is_eof() { "cut off".to_owned() } else { format!("damaged ({error})") })
     })?;
     step.check_limits().map_err(|problem| damaged(1, format!("damaged ({problem})")))?;

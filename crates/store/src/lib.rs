@@ -15,6 +15,7 @@ mod file;
 mod folder;
 mod journal;
 mod live;
+mod migrate;
 
 use std::cmp::Reverse;
 use std::path::PathBuf;

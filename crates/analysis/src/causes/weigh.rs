@@ -131,5 +131,7 @@ fn finding(catalogue: &Catalogue, mut seen: Observation, traits: &JobTraits) -> 
         advice: entry.and_then(|entry| entry.advice.clone()),
         link: entry.and_then(|entry| entry.link.clone()),
         code: seen.code,
+        waits: seen.waits,
+        still_seconds: seen.still_seconds,
     }
 }

@@ -4,6 +4,6 @@ mod step;
 
 pub use crate::causes::{Catalogue, Cause, JobTraits, Section, weigh, weight};
 pub use step::{
-    Suspicion, describe_exit, explain_step, is_alarming, is_hopeless, is_stuck, remarks, signal_name, silent_nodes,
+    Standstill, Suspicion, describe_exit, explain_step, is_alarming, remarks, signal_name, silent_nodes, standstill,
     suspicion,
 };

@@ -1,149 +1,127 @@
-//! Tells a rank that waits inside MPI from one that does its own work.
+//! What a thread does: wait inside MPI, sleep, or work.
 
 use mpi_check_model::frame::Frame;
+use mpi_check_model::sample::{Thread, ThreadState};
 
+use super::call::{mpi_call, mpi_entry, own_frames};
+use super::frame::FrameExt;
 use super::knowledge::KNOWN;
-use crate::stacks::frame::FrameExt;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// In the order in which they speak for a rank that has several threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Activity {
-    /// Inside a call such as `MPI_Recv`. Its name is unknown where a stripped library hides it.
-    Waiting(Option<String>),
-    Initializing,
-    Finalizing,
-    /// Anything else, sleeping and reading files included.
-    Working,
+    Suspended,
+    /// Runs the program's own code, or waits for a GPU that does.
+    Computing,
+    InFileSystem,
+    /// In a call such as `MPI_Test`, which returns at once.
+    Polling,
+    /// In a call such as `MPI_Recv`, which returns only when another rank has done its part.
+    Blocked,
+    Sleeping,
+    /// A library's helper, an idle thread of a pool, or one that only waits for other threads to end.
+    Idle,
 }
 
 impl Activity {
-    pub fn is_waiting(&self) -> bool {
-        *self != Activity::Working
+    pub fn waits_in_mpi(self) -> bool {
+        matches!(self, Activity::Polling | Activity::Blocked)
     }
-}
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Thread {
-    pub frames: Vec<Frame>,
-    /// On a CPU, ready for one, or waiting for a disk; not asleep.
-    pub running: bool,
-    /// A hash of the variables of the callers of MPI. It changes when a loop comes back to the same call.
-    pub digest: u32,
-}
-
-/// The index of the frame through which the program entered MPI, unless MPI has called back into the program.
-pub fn mpi_entry(frames: &[Frame]) -> Option<usize> {
-    let innermost = frames.iter().position(Frame::is_mpi)?;
-    let outermost = frames.iter().rposition(Frame::is_mpi)?;
-    let is_program = |frame: &Frame| {
-        let is_caller = |caller: &Frame| caller.module == frame.module && caller.module != frames[outermost].module;
-        frame.module.is_some() && frames[outermost..].iter().any(is_caller) && frame.is_own()
-    };
-    let inside = &frames[..frames[..outermost].iter().position(is_program).unwrap_or(frames.len())];
-    inside.iter().rposition(Frame::is_mpi).filter(|_| innermost < inside.len())
-}
-
-/// The call as the standard spells it in C, whatever the language.
-pub(super) fn mpi_call(frames: &[Frame]) -> Option<String> {
-    // The outermost, since MPI_Finalize and others make MPI calls of their own.
-    let inside = &frames[..=mpi_entry(frames)?];
-    // Open MPI's MPI_Finalize ends in a jump, and leaves only its inner name on the stack.
-    let finalizes = || inside.iter().any(|frame| frame.function.as_deref() == Some("ompi_mpi_finalize"));
-    let mut name = inside.iter().rev().find_map(Frame::mpi_name).or_else(|| finalizes().then(|| "finalize".into()))?;
-    name.get_mut(..1)?.make_ascii_uppercase();
-    Some(format!("MPI_{name}"))
-}
-
-pub fn activity(frames: &[Frame]) -> Activity {
-    if mpi_entry(frames).is_none() {
-        return Activity::Working;
-    }
-    let Some(call) = mpi_call(frames) else { return Activity::Waiting(None) };
-    let in_file_system = |frame: &Frame| {
-        let does_io = |name: &String| ["pread", "pwrite", "sync", "aio_"].iter().any(|io| name.contains(io));
-        frame.function.as_ref().is_some_and(does_io)
-    };
-    match call["MPI_".len()..].to_ascii_lowercase().as_str() {
-        "init" | "init_thread" | "session_init" => Activity::Initializing,
-        "finalize" | "session_finalize" => Activity::Finalizing,
-        name if name.starts_with("file_") && frames.iter().take_while(|f| f.is_system()).any(in_file_system) => {
-            Activity::Working
+    pub fn of(thread: &Thread) -> Activity {
+        let frames = &thread.frames[..];
+        let in_system = || frames.iter().take_while(|frame| frame.is_system()).map(|frame| frame.function.as_deref());
+        let in_file_system =
+            thread.state == ThreadState::Disk || in_system().any(|name| KNOWN.file_functions.has(name));
+        let is_asleep = thread.state != ThreadState::Running || in_system().any(|name| KNOWN.sleep_functions.has(name));
+        let call = mpi_call(frames);
+        let innermost = frames.iter().find(|frame| !frame.is_system());
+        match call.as_deref() {
+            _ if thread.state == ThreadState::Stopped => Activity::Suspended,
+            Some(call) if call.starts_with("MPI_File_") && in_file_system => Activity::InFileSystem,
+            Some(call) if KNOWN.polling_calls.has_call(call) => Activity::Polling,
+            Some(call) if KNOWN.waiting_calls.has_call(call) => Activity::Blocked,
+            // A stripped library may hide the call's name.
+            None if mpi_entry(frames).is_some() && own_frames(frames).next().is_some() => Activity::Blocked,
+            None if is_helper(frames) || innermost.is_some_and(is_pool) => Activity::Idle,
+            _ if in_system().any(|name| KNOWN.joining_functions.has(name)) => Activity::Idle,
+            _ if frames.iter().any(|frame| KNOWN.device_libraries.has(frame.library())) => Activity::Computing,
+            _ if thread.state == ThreadState::Disk => Activity::InFileSystem,
+            _ if is_asleep => Activity::Sleeping,
+            _ => Activity::Computing,
         }
-        name if KNOWN.waiting_calls.has(Some(name)) => Activity::Waiting(Some(call)),
-        _ => Activity::Working,
     }
 }
 
-impl Thread {
-    fn is_computing(&self) -> bool {
-        let is_idle = |frame: &Frame| {
-            KNOWN.idle_libraries.has(frame.library()) || KNOWN.idle_functions.has(frame.function.as_deref())
-        };
-        let innermost = self.frames.iter().find(|frame| !frame.is_system());
-        self.running && !innermost.is_some_and(is_idle) && !activity(&self.frames).is_waiting()
-    }
-
-    /// Whether the program called MPI here, as opposed to MPI having started the thread for itself.
-    fn called_mpi(&self) -> bool {
-        activity(&self.frames).is_waiting() && mpi_call(&self.frames).is_some()
-    }
+fn is_pool(frame: &Frame) -> bool {
+    KNOWN.idle_libraries.has(frame.library()) || KNOWN.idle_functions.has(frame.function.as_deref())
 }
 
-/// The thread that speaks for a rank, given the main thread first. One that computes outweighs any that wait.
-pub(super) fn telling_thread(mut threads: Vec<Thread>) -> Option<Thread> {
-    let main_only_joins = |main: &Thread| {
-        let joins = |frame: &Frame| {
-            KNOWN.idle_libraries.has(frame.library()) || frame.function.as_ref().is_some_and(|f| f.contains("join"))
-        };
-        main.frames.iter().take_while(|frame| frame.is_system() || joins(frame)).any(joins)
-    };
-    // A main thread that sleeps for any other reason may go on by itself, whatever a listener thread waits for.
-    let waiting = || threads.iter().position(Thread::called_mpi).filter(|_| main_only_joins(&threads[0]));
-    let index = threads.iter().position(Thread::is_computing).or_else(waiting).unwrap_or(0);
-    (index < threads.len()).then(|| threads.swap_remove(index))
+/// Whether MPI or a driver has started the thread for itself.
+fn is_helper(frames: &[Frame]) -> bool {
+    let start = frames.iter().rfind(|frame| frame.is_mpi() || !frame.is_system());
+    start.is_some_and(|start| start.is_mpi() || KNOWN.device_libraries.has(start.library()))
+}
+
+/// What each thread of a rank does, given the main thread first.
+pub fn activities(threads: &[Thread]) -> Vec<Activity> {
+    let mut activities: Vec<Activity> = threads.iter().map(Activity::of).collect();
+    // Threads cannot all be helping others, so a stack was misread.
+    if activities.iter().all(|&activity| activity == Activity::Idle) {
+        activities.iter_mut().take(1).for_each(|main| *main = Activity::Computing);
+    }
+    activities
+}
+
+/// How many of a thread's innermost frames differ by chance from one look to the next.
+pub fn varying_frames(frames: &[Frame], activity: Activity) -> usize {
+    match activity {
+        Activity::Blocked | Activity::Polling => mpi_entry(frames),
+        Activity::Idle => frames.iter().rposition(|frame| frame.is_mpi() || is_pool(frame)),
+        _ => None,
+    }
+    .unwrap_or(0)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::frame::frames;
+    use super::super::testing::threads;
+    use super::Activity::*;
     use super::*;
 
     #[test]
-    fn stacks_are_classified() {
-        let waiting = |call: &str| Activity::Waiting(Some(call.to_owned()));
-        for (stack, expected) in [
-            ("poll@libc.so.6 ?@mca_pml_ob1.so PMPI_Recv@libmpi.so.40 main@app", waiting("MPI_Recv")),
-            ("?@libmpich.so.12 mpi_waitall_f08_@libmpichfort.so.12 MAIN__@app", waiting("MPI_Waitall")),
-            ("?@libopen-pal.so.40 ompi_barrier_f@libmpi_mpifh.so.40 MAIN__@app", waiting("MPI_Barrier")),
-            ("MPIDI_progress@app PMPI_Bcast@app main@app", waiting("MPI_Bcast")),
-            ("?@libucp.so.0 ?@libmpi.so.12 main@app", Activity::Waiting(None)),
-            ("PMPI_Barrier@libmpi.so.12 PMPI_Finalize@libmpi.so.12 ?@python3", Activity::Finalizing),
-            ("read@libc.so.6 PMPI_Init_thread@libmpi.so.12 main@app", Activity::Initializing),
-            ("solve_@app mpi_driver_@app main@app", Activity::Working),
-            ("step@libmpilot.so main@app", Activity::Working),
-            ("PMPI_Wtime@libmpi.so.40 main@app", Activity::Working),
-            ("my_sum@app ?@libmpi.so.40 PMPI_Reduce@libmpi.so.40 main@app", Activity::Working),
-            ("PMPI_Recv@libmpi.so.40 tidy@app PMPI_Finalize@libmpi.so.40 main@app", waiting("MPI_Recv")),
-            ("pwrite64@libc.so.6 PMPI_File_write_all@libmpi.so.40 main@app", Activity::Working),
-            ("", Activity::Working),
+    fn threads_are_classified() {
+        for (stack, expected, call) in [
+            ("poll@libc.so.6 ?@mca_pml_ob1.so PMPI_Recv@libmpi.so.40 main@app", Blocked, "MPI_Recv"),
+            ("?@libmpich.so.12 mpi_waitall_f08_@libmpichfort.so.12 MAIN__@app", Blocked, "MPI_Waitall"),
+            ("?@libopen-pal.so.40 ompi_barrier_f@libmpi_mpifh.so.40 MAIN__@app", Blocked, "MPI_Barrier"),
+            ("MPIDI_progress@app PMPI_Bcast@app main@app", Blocked, "MPI_Bcast"),
+            ("?@libucp.so.0 ?@libmpi.so.12 main@app", Blocked, ""),
+            ("PMPI_Barrier@libmpi.so.12 PMPI_Finalize@libmpi.so.12 ?@python3", Blocked, "MPI_Finalize"),
+            ("S read@libc.so.6 PMPI_Init_thread@libmpi.so.12 main@app", Blocked, "MPI_Init_thread"),
+            ("PMPI_Recv@libmpi.so.40 tidy@app PMPI_Finalize@libmpi.so.40 main@app", Blocked, "MPI_Recv"),
+            ("?@libmpi.so.40 PMPI_Iprobe@libmpi.so.40 main@app", Polling, "MPI_Iprobe"),
+            ("solve_@app mpi_driver_@app main@app", Computing, ""),
+            ("step@libmpilot.so main@app", Computing, ""),
+            ("PMPI_Wtime@libmpi.so.40 main@app", Computing, "MPI_Wtime"),
+            ("my_sum@app ?@libmpi.so.40 PMPI_Reduce@libmpi.so.40 main@app", Computing, ""),
+            ("S poll@libc.so.6 ?@libcuda.so.1 main@app", Computing, ""),
+            ("solve@app ?@libgomp.so.1 ?@libc.so.6", Computing, ""),
+            ("pwrite64@libc.so.6 PMPI_File_write_all@libmpi.so.40 main@app", InFileSystem, "MPI_File_write_all"),
+            ("D open64@libc.so.6 main@app", InFileSystem, ""),
+            ("clock_nanosleep@libc.so.6 main@app", Sleeping, ""),
+            ("S read@libc.so.6 main@app", Sleeping, ""),
+            ("?@libgomp.so.1 ?@libc.so.6", Idle, ""),
+            ("S epoll_wait@libc.so.6 ?@libucs.so.0 ?@libc.so.6", Idle, ""),
+            ("S epoll_wait@libc.so.6 ucs_async_thread_func@libucs.so.0 ?@libc.so.6", Idle, ""),
+            ("S poll@libc.so.6 ?@libcuda.so.1 ?@libc.so.6", Idle, ""),
+            ("S ?@libc.so.6 pthread_join@libc.so.6 main@app", Idle, ""),
+            ("T PMPI_Recv@libmpi.so.40 main@app", Suspended, "MPI_Recv"),
+            ("", Computing, ""),
         ] {
-            assert_eq!(activity(&frames(stack)), expected, "{stack}");
-        }
-    }
-
-    #[test]
-    fn a_rank_waits_only_if_no_thread_can_go_on() {
-        let receiving = "PMPI_Recv@libmpi.so.40 main@app";
-        for (main, other, other_runs, waits) in [
-            (receiving, "solve@app ?@libgomp.so.1 ?@libc.so.6", true, false),
-            (receiving, "?@libgomp.so.1 ?@libc.so.6", true, true),
-            (receiving, "epoll_wait@libc.so.6 ?@libucs.so.0 ?@libc.so.6", true, true),
-            (receiving, "nanosleep@libc.so.6 logger@app ?@libc.so.6", false, true),
-            ("?@libc.so.6 pthread_join@libc.so.6 main@app", receiving, true, true),
-            ("nanosleep@libc.so.6 main@app", receiving, true, false),
-        ] {
-            let thread = |stack, running| Thread { frames: frames(stack), running, digest: 0 };
-            let chosen = telling_thread(vec![thread(main, main == receiving), thread(other, other_runs)]).unwrap();
-            assert_eq!(activity(&chosen.frames).is_waiting(), waits, "{main} and {other}");
+            let thread = &threads(stack)[0];
+            let seen = (Activity::of(thread), mpi_call(&thread.frames).unwrap_or_default());
+            assert_eq!(seen, (expected, call.to_owned()), "{stack}");
         }
     }
 }

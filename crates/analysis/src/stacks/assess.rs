@@ -1,113 +1,145 @@
-//! Tells a deadlock from a straggler and from computing, by comparing snapshots.
+//! Tells a deadlock from a straggler and from computing.
 
 use mpi_check_model::rankset::RankSet;
-use mpi_check_model::snapshot::{Snapshot, StackGroup};
 use mpi_check_model::verdict::Confidence;
+use mpi_check_model::{Micros, SECOND};
 
-use crate::stacks::frame::FrameExt;
-use crate::stacks::snapshot::{SnapshotExt, StackGroupExt};
+use super::activity::Activity;
+use super::call::is_collective;
+use super::snapshot::{Snapshot, StackGroup};
+
+/// Bytes a second. A node's file system client and daemons chatter less than this.
+const BUSY_FABRIC: u64 = 1 << 20;
+/// Healthy ranks are often in one call, or asleep, for less than these.
+const LONG_CALL: Micros = SECOND;
+const LONG_SLEEP: Micros = 2 * SECOND;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Assessment {
-    /// Every rank stayed in the same MPI call. Never certain: a long transfer, or a loop of one call, looks the same.
+    /// Every rank stayed inside MPI. It is certain once that has lasted `hang_after`, and nothing can wake them.
     Deadlock(Confidence),
-    /// These ranks worked throughout, while at least as many stayed in the same MPI call. The groups say where.
-    Straggler { ranks: RankSet, groups: Vec<StackGroup> },
-    /// Ranks work, or move from one MPI call to the next.
+    /// The other ranks stayed inside MPI. It is likely where these sleep or are stuck in the file system, and only
+    /// possible where they compute.
+    Straggler { ranks: RankSet, confidence: Confidence },
+    /// Ranks work, move from one MPI call to the next, or are suspended; or all sleep, and nobody waits.
     Computing,
-    /// There were too few snapshots, or the ranks that could not be read would decide it.
+    /// The ranks that could not be read would decide it.
     Unknown,
 }
 
-/// The ranks that stayed in one and the same MPI call through all the snapshots, of which it takes two.
-pub fn stuck(samples: &[Snapshot]) -> RankSet {
-    staying(samples, |then, now| then.digest == now.digest)
-}
-
-/// The ranks that were at the same place inside MPI in every snapshot, though perhaps not in the same call of it.
-pub fn parked(samples: &[Snapshot]) -> RankSet {
-    staying(samples, |_, _| true)
-}
-
-fn staying(samples: &[Snapshot], is_same_call: impl Fn(&StackGroup, &StackGroup) -> bool) -> RankSet {
-    let [earlier @ .., last] = samples else { return RankSet::default() };
-    last.ranks_where(|group| {
-        let same = |other: &StackGroup| {
-            other.ranks == group.ranks && is_same_call(other, group) && other.path() == group.path()
-        };
-        !earlier.is_empty() && group.activity().is_waiting() && earlier.iter().all(|then| then.groups.iter().any(same))
-    })
-}
-
-/// Judges snapshots of all of a job's ranks, oldest first. Three, over a second or more, are enough.
-pub fn assess(samples: &[Snapshot]) -> Assessment {
-    let [first, .., last] = samples else { return Assessment::Unknown };
-    let stuck = stuck(samples);
-    let seen = last.ranks_where(|_| true);
-    let moving = seen.without(&stuck);
-    let all_were_read =
-        samples.iter().all(|sample| sample.unreadable.is_empty() && sample.ranks_where(|_| true) == seen);
-    if moving.is_empty() {
-        if seen.is_empty() || !all_were_read {
-            return Assessment::Unknown;
-        }
-        // Ranks that are all in one collective call have no one to wait for, and are more likely moving data.
-        let collective = |group: &StackGroup| {
-            let call = group.frames[0].mpi_name().unwrap_or_default();
-            !["send", "recv", "probe", "wait", "test"].iter().any(|part| call.contains(part))
-        };
-        let together = last.groups.len() == 1 && collective(&last.groups[0]);
-        let watched = samples.len() >= 3 && last.taken.saturating_sub(first.taken) >= 1_000_000;
-        return Assessment::Deadlock(if watched && !together { Confidence::Likely } else { Confidence::Possible });
+/// Judges a snapshot of all of a step's living ranks.
+pub fn assess(snapshot: &Snapshot) -> Assessment {
+    let groups = &snapshot.groups;
+    let (stuck, others) = (snapshot.ranks_where(StackGroup::is_stuck), snapshot.ranks_where(|group| !group.is_stuck()));
+    let is_at_rest = |group: &StackGroup| group.still_for > 0 && group.activity > Activity::Computing;
+    if groups.iter().all(is_at_rest) && (groups.is_empty() || !snapshot.unreadable.is_empty()) {
+        return Assessment::Unknown;
     }
-    if moving.len() <= stuck.len() && samples.iter().all(|sample| sample.working() == moving) {
-        let groups = last.groups.iter().filter(|group| !group.activity().is_waiting()).cloned().collect();
-        return Assessment::Straggler { ranks: moving, groups };
+    let is_passing = |group: &StackGroup| group.activity.waits_in_mpi() && !group.is_stuck();
+    if stuck.is_empty() || groups.iter().any(|group| is_passing(group) || group.activity == Activity::Suspended) {
+        return Assessment::Computing;
     }
-    // A node that missed a sample changes the groups, although nothing moved.
-    if all_were_read || !last.working().is_empty() { Assessment::Computing } else { Assessment::Unknown }
+    if others.is_empty() {
+        return Assessment::Deadlock(deadlock_confidence(snapshot));
+    }
+    if groups.iter().all(is_at_rest) {
+        let has_lasted = snapshot.still_for() >= LONG_SLEEP || snapshot.is_overdue();
+        let confidence =
+            if has_lasted && !snapshot.has_outside_peers { Confidence::Likely } else { Confidence::Possible };
+        return Assessment::Straggler { ranks: others, confidence };
+    }
+    match others.len() <= stuck.len() {
+        true => Assessment::Straggler { ranks: others, confidence: Confidence::Possible },
+        false => Assessment::Computing,
+    }
+}
+
+fn deadlock_confidence(snapshot: &Snapshot) -> Confidence {
+    let groups = &snapshot.groups;
+    let any = |wanted: &dyn Fn(&StackGroup) -> bool| groups.iter().any(wanted);
+    let does_io = any(&|group| group.call.as_ref().is_some_and(|call| call.starts_with("MPI_File_")));
+    // Ranks that are all in one collective call have no one to wait for, and may be moving data where we cannot see.
+    let is_one_collective =
+        groups[0].call.as_deref().is_some_and(is_collective) && !any(&|group| group.call != groups[0].call);
+    let may_move_data = does_io || is_one_collective || any(&|group| group.activity == Activity::Polling);
+    let is_fabric_busy = snapshot.fabric_rate >= BUSY_FABRIC;
+    let is_brief = !snapshot.is_overdue() && snapshot.still_for() < if may_move_data { LONG_SLEEP } else { LONG_CALL };
+    if is_brief || snapshot.has_outside_peers || (may_move_data && is_fabric_busy) {
+        return Confidence::Possible;
+    }
+    let may_end = any(&|group| !group.is_proven || group.may_wake || group.call.is_none() || group.is_initializing());
+    if may_end || may_move_data || is_fabric_busy || !snapshot.is_overdue() {
+        return Confidence::Likely;
+    }
+    Confidence::Certain
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::snapshot::sample;
+    use mpi_check_model::sample::Sample;
+    use mpi_check_model::verdict::Confidence::*;
+
+    use super::super::testing::sample;
+    use super::Assessment::*;
     use super::*;
 
     const RECV: &str = "PMPI_Recv@libmpi.so.12 main@app";
     const REDUCE: &str = "PMPI_Allreduce@libmpi.so.12 main@app";
     const WORK: &str = "solve@app main@app";
+    const NAP: &str = "S pause@libc.so.6 main@app";
 
-    fn steady(stacks: &[&str]) -> [Snapshot; 3] {
-        [0, 1, 2].map(|seconds| sample(seconds, 0, stacks))
+    fn assessed(sample: Sample) -> Assessment {
+        assess(&Snapshot::of(&[sample]).unwrap())
     }
 
     #[test]
-    fn ranks_that_stay_in_their_calls_are_a_deadlock() {
-        assert_eq!(assess(&steady(&[RECV, REDUCE])), Assessment::Deadlock(Confidence::Likely));
-        assert_eq!(assess(&steady(&[RECV, RECV])[..2]), Assessment::Deadlock(Confidence::Possible));
-        assert_eq!(assess(&steady(&[REDUCE, REDUCE])), Assessment::Deadlock(Confidence::Possible));
+    fn a_deadlock_is_certain_only_when_nothing_can_end_it() {
+        let deadlock = sample(120, &[RECV, REDUCE]);
+        assert_eq!(assessed(deadlock.clone()), Deadlock(Certain));
+        let mut unproven = deadlock.clone();
+        unproven.groups[0].threads[0].has_breakpoint = false;
+        for doubtful in [
+            unproven,
+            Sample { hang_after: None, ..deadlock.clone() },
+            Sample { fabric_rate: 1 << 30, ..deadlock.clone() },
+            sample(119, &[RECV, REDUCE]),
+            sample(120, &[REDUCE, REDUCE]),
+            sample(120, &[RECV, "PMPI_Test@libmpi.so.12 main@app"]),
+            sample(120, &[RECV, "PMPI_Init@libmpi.so.12 main@app"]),
+            sample(120, &[RECV, "PMPI_File_open@libmpi.so.12 main@app"]),
+            sample(120, &[RECV, "?@libmpi.so.12 main@app"]),
+            sample(120, &[RECV, &format!("{RECV} | S sleep@libc.so.6 timer@app")]),
+        ] {
+            assert_eq!(assessed(doubtful.clone()), Deadlock(Likely), "{doubtful:?}");
+        }
+        assert_eq!(assessed(Sample { has_outside_peers: true, ..deadlock }), Deadlock(Possible));
+        assert_eq!(assessed(Sample { fabric_rate: 1 << 30, ..sample(120, &[REDUCE, REDUCE]) }), Deadlock(Possible));
+        assert_eq!(assessed(sample(1, &[REDUCE, REDUCE])), Deadlock(Possible));
     }
 
     #[test]
-    fn any_movement_is_no_deadlock() {
-        let mut looping = steady(&[REDUCE, REDUCE]);
-        looping[1].groups[0].digest += 1;
-        assert_eq!(assess(&looping), Assessment::Computing);
-        assert_eq!(assess(&[sample(0, 0, &[RECV, REDUCE]), sample(1, 0, &[REDUCE, RECV])]), Assessment::Computing);
-        assert_eq!(assess(&steady(&[RECV, WORK, WORK])), Assessment::Computing);
+    fn any_movement_is_no_hang() {
+        let suspended = format!("T {RECV}");
+        for moving in [
+            sample(0, &[RECV, REDUCE]),
+            sample(120, &[RECV, WORK, WORK]),
+            sample(120, &[NAP, NAP]),
+            sample(120, &[RECV, &suspended]),
+        ] {
+            assert_eq!(assessed(moving), Computing);
+        }
     }
 
     #[test]
-    fn the_few_that_work_while_the_rest_wait_are_stragglers() {
-        let samples = steady(&[REDUCE, WORK, REDUCE]);
-        let groups = samples[2].groups[..1].to_vec();
-        assert_eq!(assess(&samples), Assessment::Straggler { ranks: RankSet::one(1), groups });
+    fn a_straggler_that_computes_is_only_possibly_one() {
+        let straggler = |confidence| Straggler { ranks: RankSet::one(1), confidence };
+        assert_eq!(assessed(sample(120, &[REDUCE, WORK, REDUCE])), straggler(Possible));
+        assert_eq!(assessed(sample(120, &[REDUCE, NAP, REDUCE])), straggler(Likely));
+        assert_eq!(assessed(sample(120, &[REDUCE, "D read@libc.so.6 main@app"])), straggler(Likely));
     }
 
     #[test]
     fn missing_evidence_is_unknown() {
-        assert_eq!(assess(&steady(&[RECV, ""])), Assessment::Unknown);
-        assert_eq!(assess(&steady(&[RECV, RECV])[..1]), Assessment::Unknown);
-        assert_eq!(assess(&[sample(0, 0, &[RECV]), sample(1, 0, &[RECV, RECV])]), Assessment::Unknown);
+        assert_eq!([sample(120, &[RECV, ""]), sample(120, &[""])].map(assessed), [Unknown, Unknown]);
     }
 }

@@ -12,12 +12,20 @@ use crate::knowledge::built_in;
 pub struct Knowledge {
     pub mpi_libraries: Names,
     pub waiting_calls: Names,
+    pub polling_calls: Names,
+    pub pairwise_calls: Names,
+    pub connecting_calls: Names,
+    pub transfer_functions: Names,
     pub system_libraries: Names,
     pub system_functions: Names,
     pub system_sources: Names,
     pub signal_trampolines: Names,
     pub idle_libraries: Names,
     pub idle_functions: Names,
+    pub joining_functions: Names,
+    pub sleep_functions: Names,
+    pub file_functions: Names,
+    pub device_libraries: Names,
 }
 
 pub static KNOWN: LazyLock<Knowledge> = LazyLock::new(|| built_in!("stacks"));
@@ -29,6 +37,11 @@ pub struct Names(Regex);
 impl Names {
     pub fn has(&self, name: Option<&str>) -> bool {
         name.is_some_and(|name| self.0.is_match(name))
+    }
+
+    /// For a call spelled as in C, such as `MPI_Recv`.
+    pub fn has_call(&self, call: &str) -> bool {
+        self.has(call.to_ascii_lowercase().strip_prefix("mpi_"))
     }
 }
 

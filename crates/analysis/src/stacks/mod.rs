@@ -2,13 +2,19 @@
 
 mod activity;
 mod assess;
+mod call;
+mod core_file;
 mod frame;
 mod knowledge;
 mod printed;
 mod snapshot;
+#[cfg(test)]
+pub(crate) mod testing;
 
-pub use activity::{Activity, Thread, activity, mpi_entry};
-pub use assess::{Assessment, assess, parked, stuck};
-pub use frame::{FrameExt, own_frames, place};
+pub use activity::{Activity, activities, varying_frames};
+pub use assess::{Assessment, assess};
+pub use call::{is_collective, is_transferring, mpi_call, mpi_entry, own_frames, place, reaches_outside};
+pub use core_file::why_no_core;
+pub use frame::FrameExt;
 pub use printed::parse_backtrace;
-pub use snapshot::{RankStack, SnapshotExt, StackGroupExt};
+pub use snapshot::{Snapshot, StackGroup};

@@ -1,137 +1,165 @@
-//! All ranks' stacks at one moment, grouped by call path.
+//! The samples of all nodes as one picture: each rank by the thread that speaks for it, grouped by call path.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
+use mpi_check_model::Micros;
 use mpi_check_model::frame::Frame;
 use mpi_check_model::rankset::RankSet;
-use mpi_check_model::snapshot::{Snapshot, StackGroup, Unreadable};
+use mpi_check_model::sample::{Envelope, RankGroup, Sample, Unreadable, call_path};
+use serde::Serialize;
 
-use super::activity::{mpi_call, telling_thread};
-use super::{Activity, Thread, activity, mpi_entry};
+use super::activity::{Activity, activities};
+use super::call::{mpi_call, mpi_entry};
 
-/// The innermost frames that a group keeps.
-const MAX_FRAMES: usize = 48;
-
-/// One rank's threads, the main one first, or why they could not be read.
-pub struct RankStack {
-    pub rank: u32,
-    pub threads: Result<Vec<Thread>, String>,
+/// Its JSON is that of `show`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Snapshot {
+    pub taken: Micros,
+    /// The odd ones first: the smallest, and of equals those that are outside MPI.
+    pub groups: Vec<StackGroup>,
+    pub unreadable: Vec<Unreadable>,
+    #[serde(skip)]
+    pub hang_after: Option<Micros>,
+    #[serde(skip)]
+    pub fabric_rate: u64,
+    #[serde(skip)]
+    pub has_outside_peers: bool,
 }
 
-/// A node's snapshot, of ranks from `first` on, with stacks as [`super::frame::frames`] takes them.
-#[cfg(test)]
-pub(super) fn sample(seconds: u64, first: u32, stacks: &[&str]) -> Snapshot {
-    let stack = |(rank, text): (u32, &&str)| {
-        let thread = Thread { frames: super::frame::frames(text), running: true, digest: 1 };
-        RankStack { rank, threads: if text.is_empty() { Err("denied".into()) } else { Ok(vec![thread]) } }
-    };
-    Snapshot::of_node(seconds * 1_000_000, &format!("n{first}"), (first..).zip(stacks).map(stack))
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct StackGroup {
+    pub ranks: RankSet,
+    pub nodes: Vec<String>,
+    /// For ranks that wait, these begin at the MPI call: where a library spins below it differs by chance.
+    pub frames: Vec<Frame>,
+    pub digest: u32,
+    #[serde(skip)]
+    pub activity: Activity,
+    /// The MPI call that they are in, where its name is known.
+    #[serde(skip)]
+    pub call: Option<String>,
+    #[serde(skip)]
+    pub still_for: Micros,
+    /// Breakpoints showed that their calls never returned.
+    #[serde(skip)]
+    pub is_proven: bool,
+    /// Another of their threads sleeps or polls, and may yet send a message.
+    #[serde(skip)]
+    pub may_wake: bool,
+    #[serde(skip)]
+    pub envelopes: Vec<Envelope>,
 }
 
-/// What a group of ranks does.
-pub trait StackGroupExt {
-    fn activity(&self) -> Activity;
-    /// What ranks must share to be one group. Where exactly they are in the innermost function is chance.
-    fn path(&self) -> Vec<(Option<String>, u64)>;
-    fn of(rank: u32, node: &str, thread: Thread) -> StackGroup;
-}
-
-impl StackGroupExt for StackGroup {
-    fn activity(&self) -> Activity {
-        activity(&self.frames)
-    }
-
-    fn path(&self) -> Vec<(Option<String>, u64)> {
-        let step = |(depth, frame): (usize, &Frame)| {
-            (frame.function.clone().or_else(|| frame.module.clone()), if depth == 0 { 0 } else { frame.offset })
-        };
-        self.frames.iter().enumerate().map(step).collect()
-    }
-
-    fn of(rank: u32, node: &str, thread: Thread) -> StackGroup {
-        let Thread { mut frames, digest, .. } = thread;
-        if let Some(entry) = mpi_entry(&frames).filter(|_| activity(&frames).is_waiting()) {
-            frames[entry] =
-                Frame { function: mpi_call(&frames), module: frames[entry].module.take(), ..Frame::default() };
+impl StackGroup {
+    fn of(group: &RankGroup) -> Option<StackGroup> {
+        let activities = activities(&group.threads);
+        let mut threads: Vec<_> = activities.iter().copied().zip(&group.threads).collect();
+        let is_proven =
+            threads.iter().all(|(activity, thread)| *activity != Activity::Blocked || thread.has_breakpoint);
+        // A main thread that sleeps may go on by itself, whatever a listener thread waits for.
+        if activities.first() == Some(&Activity::Sleeping) {
+            threads.retain(|(activity, _)| !activity.waits_in_mpi());
+        }
+        let (activity, thread) = threads.into_iter().min_by_key(|(activity, _)| *activity)?;
+        let (mut frames, call) = (thread.frames.clone(), mpi_call(&thread.frames));
+        if let Some(entry) = mpi_entry(&frames).filter(|_| activity.waits_in_mpi()) {
+            frames[entry] = Frame { function: call.clone(), module: frames[entry].module.take(), ..Frame::default() };
             frames.drain(..entry);
         }
-        frames.truncate(MAX_FRAMES);
-        StackGroup { ranks: RankSet::one(rank), nodes: vec![node.to_owned()], frames, digest }
+        Some(StackGroup {
+            ranks: RankSet::default(),
+            nodes: Vec::new(),
+            frames,
+            digest: 0,
+            activity,
+            call,
+            still_for: 0,
+            is_proven,
+            may_wake: activities.iter().any(|activity| !matches!(activity, Activity::Blocked | Activity::Idle)),
+            envelopes: Vec::new(),
+        })
+    }
+
+    /// Whether the ranks stayed inside MPI, and nothing moved.
+    pub fn is_stuck(&self) -> bool {
+        self.activity.waits_in_mpi() && self.still_for > 0
+    }
+
+    pub fn is_initializing(&self) -> bool {
+        matches!(self.call.as_deref(), Some("MPI_Init" | "MPI_Init_thread" | "MPI_Session_init"))
+    }
+
+    pub fn is_finalizing(&self) -> bool {
+        matches!(self.call.as_deref(), Some("MPI_Finalize" | "MPI_Session_finalize"))
     }
 }
 
-/// Makes and reads snapshots.
-pub trait SnapshotExt {
-    fn of_node(taken: u64, node: &str, stacks: impl IntoIterator<Item = RankStack>) -> Snapshot;
-    /// Joins the snapshots that different nodes took at about the same time.
-    fn merge(parts: impl IntoIterator<Item = Snapshot>) -> Snapshot;
-    fn working(&self) -> RankSet;
-    fn ranks_where(&self, wanted: impl Fn(&StackGroup) -> bool) -> RankSet;
-}
-
-impl SnapshotExt for Snapshot {
-    fn of_node(taken: u64, node: &str, stacks: impl IntoIterator<Item = RankStack>) -> Snapshot {
-        let mut ungrouped = Snapshot { taken, ..Snapshot::default() };
-        for RankStack { rank, threads } in stacks {
-            match threads.and_then(|threads| telling_thread(threads).ok_or_else(|| "it has ended".to_owned())) {
-                Ok(thread) => ungrouped.groups.push(StackGroup::of(rank, node, thread)),
-                Err(why) => ungrouped.unreadable.push(Unreadable { ranks: RankSet::one(rank), why }),
-            }
+impl Snapshot {
+    /// `None` if there are no samples.
+    pub fn of(samples: &[Sample]) -> Option<Snapshot> {
+        let sample = Sample::join(samples)?;
+        let read: Vec<(StackGroup, &RankGroup)> =
+            sample.groups.iter().filter_map(|raw| Some((StackGroup::of(raw)?, raw))).collect();
+        let mut places: HashMap<_, Vec<&(StackGroup, &RankGroup)>> = HashMap::new();
+        for pair @ (group, _) in &read {
+            places.entry((group.activity, call_path(&group.frames))).or_default().push(pair);
         }
-        Snapshot::merge([ungrouped])
-    }
-
-    fn merge(parts: impl IntoIterator<Item = Snapshot>) -> Snapshot {
-        let mut taken = 0;
-        let mut paths: BTreeMap<_, (StackGroup, Vec<RankSet>)> = BTreeMap::new();
-        let mut reasons: BTreeMap<String, Vec<RankSet>> = BTreeMap::new();
-        for part in parts {
-            taken = taken.max(part.taken);
-            for group in part.groups {
-                let (joined, ranks) = paths
-                    .entry(group.path())
-                    .or_insert_with(|| (StackGroup { frames: group.frames, ..StackGroup::default() }, Vec::new()));
-                joined.nodes.extend(group.nodes);
-                joined.digest = joined.digest.wrapping_add(group.digest);
-                ranks.push(group.ranks);
-            }
-            part.unreadable
-                .into_iter()
-                .for_each(|Unreadable { ranks, why }| reasons.entry(why).or_default().push(ranks));
-        }
-        let finish = |(mut group, ranks): (StackGroup, Vec<RankSet>)| {
-            group.nodes.sort_unstable();
-            group.nodes.dedup();
-            StackGroup { ranks: RankSet::union(&ranks), ..group }
+        let join = |like: Vec<&(StackGroup, &RankGroup)>| {
+            let RankGroup { ranks, nodes, still_for, digest, envelopes, .. } =
+                RankGroup::join(&like.iter().map(|(_, raw)| *raw).collect::<Vec<_>>());
+            let is_proven = like.iter().all(|(group, _)| group.is_proven);
+            let may_wake = like.iter().any(|(group, _)| group.may_wake);
+            StackGroup { ranks, nodes, still_for, digest, envelopes, is_proven, may_wake, ..like[0].0.clone() }
         };
-        let mut groups: Vec<StackGroup> = paths.into_values().map(finish).collect();
-        groups.sort_by_cached_key(|group| (group.ranks.len(), group.activity().is_waiting(), group.ranks.first()));
-        let unreadable = reasons.into_iter().map(|(why, ranks)| Unreadable { ranks: RankSet::union(&ranks), why });
-        Snapshot { taken, groups, unreadable: unreadable.collect() }
+        let mut groups: Vec<StackGroup> = places.into_values().map(join).collect();
+        groups.sort_by_cached_key(|group| (group.ranks.len(), group.activity.waits_in_mpi(), group.ranks.first()));
+        let Sample { taken, unreadable, hang_after, fabric_rate, has_outside_peers, .. } = sample;
+        Some(Snapshot { taken, groups, unreadable, hang_after, fabric_rate, has_outside_peers })
     }
 
-    fn working(&self) -> RankSet {
-        self.ranks_where(|group| !group.activity().is_waiting())
-    }
-
-    fn ranks_where(&self, wanted: impl Fn(&StackGroup) -> bool) -> RankSet {
+    pub fn ranks_where(&self, wanted: impl Fn(&StackGroup) -> bool) -> RankSet {
         RankSet::union(self.groups.iter().filter(|group| wanted(group)).map(|group| &group.ranks))
+    }
+
+    /// How long no rank has moved.
+    pub fn still_for(&self) -> Micros {
+        self.groups.iter().map(|group| group.still_for).min().unwrap_or(0)
+    }
+
+    /// Whether that is as long as the site's `hang_after`.
+    pub fn is_overdue(&self) -> bool {
+        self.hang_after.is_some_and(|limit| self.still_for() >= limit)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::testing::sample;
     use super::*;
+
+    const RECEIVING: &str = "PMPI_Recv@libmpi.so.40 main@app";
 
     #[test]
     fn ranks_in_one_call_are_one_group_and_the_odd_one_is_first() {
-        let polling = "poll@libc.so.6 PMPI_Recv@libmpi.so.40 main@app";
         let spinning = "opal_progress@libopen-pal.so.40 ?@mca_pml_ob1.so MPI_Recv@libmpi.so.40 main@app";
-        let all = Snapshot::merge([sample(1, 0, &[polling, spinning, ""]), sample(2, 3, &[spinning, "main@app"])]);
-        let groups: Vec<_> = all.groups.iter().map(|g| (g.ranks.to_string(), g.nodes.len(), g.activity())).collect();
-        let receiving = Activity::Waiting(Some("MPI_Recv".into()));
-        assert_eq!(groups, [("4".into(), 1, Activity::Working), ("0-1,3".into(), 2, receiving)]);
+        let all = Snapshot::of(&[sample(1, &[RECEIVING, spinning, "", spinning, "main@app"])]).unwrap();
+        let groups: Vec<_> = all.groups.iter().map(|group| (group.ranks.to_string(), group.activity)).collect();
+        assert_eq!(groups, [("4".into(), Activity::Computing), ("0-1,3".into(), Activity::Blocked)]);
         assert_eq!(all.unreadable, [Unreadable { ranks: RankSet::one(2), why: "denied".into() }]);
-        assert_eq!(serde_json::from_str::<Snapshot>(&serde_json::to_string(&all).unwrap()).unwrap(), all);
+    }
+
+    #[test]
+    fn a_rank_waits_only_if_no_thread_can_go_on() {
+        for (main, other, waits, may_wake) in [
+            (RECEIVING, "solve@app ?@libgomp.so.1 ?@libc.so.6", false, true),
+            (RECEIVING, "?@libgomp.so.1 ?@libc.so.6", true, false),
+            (RECEIVING, "epoll_wait@libc.so.6 ?@libucs.so.0 ?@libc.so.6", true, false),
+            (RECEIVING, "S nanosleep@libc.so.6 logger@app ?@libc.so.6", true, true),
+            ("S ?@libc.so.6 pthread_join@libc.so.6 main@app", RECEIVING, true, false),
+            ("S nanosleep@libc.so.6 main@app", RECEIVING, false, true),
+        ] {
+            let group = &Snapshot::of(&[sample(1, &[&format!("{main} | {other}")])]).unwrap().groups[0];
+            assert_eq!((group.is_stuck(), group.may_wake), (waits, may_wake), "{main} and {other}");
+        }
     }
 }

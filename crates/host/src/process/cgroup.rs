@@ -13,6 +13,7 @@ struct Names {
     events: &'static str,
     limit: &'static str,
     peak: &'static str,
+    used: &'static str,
 }
 
 const V1: Names = Names {
@@ -20,8 +21,15 @@ const V1: Names = Names {
     events: "memory.oom_control",
     limit: "memory.limit_in_bytes",
     peak: "memory.max_usage_in_bytes",
+    used: "memory.usage_in_bytes",
 };
-const V2: Names = Names { mount: "/sys/fs/cgroup", events: "memory.events", limit: "memory.max", peak: "memory.peak" };
+const V2: Names = Names {
+    mount: "/sys/fs/cgroup",
+    events: "memory.events",
+    limit: "memory.max",
+    peak: "memory.peak",
+    used: "memory.current",
+};
 
 /// Version 1 writes "no limit" as a number close to 2^63.
 const NO_LIMIT: u64 = 1 << 62;
@@ -56,12 +64,31 @@ impl MemoryCgroup {
 
     /// The tightest limit above the task, and the peak that was counted against it.
     pub fn usage(&self, oom_kills: u64) -> Memory {
-        let number = |folder: &Path, name: &str| fs::read_to_string(folder.join(name)).ok()?.trim().parse::<u64>().ok();
         let limits = self.folder.ancestors().filter_map(|folder| Some((number(folder, self.names.limit)?, folder)));
         let tightest = limits.filter(|(limit, _)| *limit < NO_LIMIT).min_by_key(|(limit, _)| *limit);
         let peak = number(tightest.map_or(&self.folder, |(_, folder)| folder), self.names.peak);
         Memory { oom_kills, limit: tightest.map(|(limit, _)| limit), peak }
     }
+
+    /// How much more it can use before a limit is reached. Cached files count as free, as the kernel drops them.
+    pub fn free(&self) -> Option<u64> {
+        let free = |folder: &Path| {
+            let limit = number(folder, self.names.limit).filter(|&limit| limit < NO_LIMIT)?;
+            let stat = fs::read_to_string(folder.join("memory.stat")).unwrap_or_default();
+            let count = |name: &str| {
+                stat.lines()
+                    .filter_map(|line| line.trim_start_matches("total_").strip_prefix(name)?.parse::<u64>().ok())
+                    .max()
+            };
+            let cached = count("inactive_file ").unwrap_or(0) + count("active_file ").unwrap_or(0);
+            Some((limit + cached).saturating_sub(number(folder, self.names.used)?))
+        };
+        self.folder.ancestors().filter_map(free).min()
+    }
+}
+
+fn number(folder: &Path, name: &str) -> Option<u64> {
+    fs::read_to_string(folder.join(name)).ok()?.trim().parse().ok()
 }
 
 #[cfg(test)]

@@ -4,8 +4,10 @@ mod ask;
 pub mod births;
 pub mod cgroup;
 mod handle;
+pub mod maps;
 pub mod output;
 pub mod signals;
+pub mod threads;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -5,6 +5,9 @@ pub use this::*;
 /// Reads four bytes of a binary's code.
 pub type Code<'a> = &'a dyn Fn(u64) -> Option<[u8; 4]>;
 
+/// Stands for a frame pointer that the kernel does not show.
+pub const UNKNOWN: u64 = 1;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Registers {
     pub pc: u64,
@@ -25,10 +28,25 @@ mod this {
     pub const SIGRETURN: [u8; 8] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f];
     /// The return address and the six registers that a callee may have saved below it.
     pub const SAVED_BY_CALLEE: u64 = 56;
-    /// The calls that only this processor has, of those that a stop makes fail.
-    pub const OLD_FRAGILE_CALLS: &[i64] = &[libc::SYS_epoll_wait];
+    /// bp, sp and ip, by perf's numbers.
+    pub const PERF_REGISTERS: u64 = 0b111 << 6;
+    pub const BREAKPOINT_LENGTH: u64 = 8;
+
+    pub fn frame_pointer(cursor: &Cursor) -> u64 {
+        cursor.bp()
+    }
+
+    /// Where the call before `after` went, if it names its target.
+    pub fn called_address(code: Code, after: u64) -> Option<u64> {
+        matches!(code(after.checked_sub(5)?)?, [0xe8, ..]).then(|| relative(code, after))?
+    }
 
     impl Registers {
+        /// From the values of [`PERF_REGISTERS`].
+        pub fn from_perf(word: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
+            Some(Registers { frame_pointer: word(0)?, sp: word(1)?, pc: word(2)?, link: 0 })
+        }
+
         /// From the words of `user_regs_struct`.
         pub fn from_user(word: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
             Some(Registers { pc: word(16)?, sp: word(19)?, frame_pointer: word(4)?, link: 0 })
@@ -91,9 +109,27 @@ mod this {
     pub const SIGRETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
     /// Saved registers lie below a callee's variables here, at no fixed place.
     pub const SAVED_BY_CALLEE: u64 = 0;
-    pub const OLD_FRAGILE_CALLS: &[i64] = &[];
+    /// x29, lr, sp and pc, by perf's numbers.
+    pub const PERF_REGISTERS: u64 = 0b1111 << 29;
+    pub const BREAKPOINT_LENGTH: u64 = 4;
+
+    pub fn frame_pointer(cursor: &Cursor) -> u64 {
+        cursor.fp()
+    }
+
+    /// Where the call before `after` went, if it names its target.
+    pub fn called_address(code: Code, after: u64) -> Option<u64> {
+        let call = after.checked_sub(4)?;
+        let bl = instruction(code, call).filter(|bl| bl >> 26 == 0x25)?;
+        Some(call.wrapping_add_signed(((bl << 6) as i32 >> 4).into()))
+    }
 
     impl Registers {
+        /// From the values of [`PERF_REGISTERS`].
+        pub fn from_perf(word: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
+            Some(Registers { frame_pointer: word(0)?, link: word(1)?, sp: word(2)?, pc: word(3)? })
+        }
+
         /// From the words of `user_pt_regs`.
         pub fn from_user(word: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
             Some(Registers { pc: word(32)?, sp: word(31)?, frame_pointer: word(29)?, link: word(30)? })
@@ -121,9 +157,7 @@ mod this {
 
     /// The slot of the global offset table through which the call before `after` went.
     pub fn called_slot(code: Code, after: u64) -> Option<u64> {
-        let call = after.checked_sub(4)?;
-        let bl = instruction(code, call).filter(|bl| bl >> 26 == 0x25)?;
-        let stub = call.wrapping_add_signed(((bl << 6) as i32 >> 4).into());
+        let stub = called_address(code, after)?;
         // The stub's `adrp x16, page; ldr x17, [x16, #offset]` may follow a bti.
         let is_adrp = |at: &u64| instruction(code, *at).is_some_and(|adrp| adrp & 0x9f00_001f == 0x9000_0010);
         let at = [stub, stub.wrapping_add(4)].into_iter().find(is_adrp)?;

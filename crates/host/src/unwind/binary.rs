@@ -1,27 +1,32 @@
 //! One program or library: its code and its unwinding tables. Addresses here are the file's own, before loading.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Mutex, OnceLock};
 
 use framehop::{ExplicitModuleSectionInfo, Module};
 use memmap2::{Mmap, MmapMut};
 use object::read::elf::{ElfFile64, FileHeader};
 use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
+use super::arch;
+use super::files::{bytes_at, lock};
 use super::symbols::Symbols;
-use super::{arch, bytes_at};
 
 pub type Elf<'a> = ElfFile64<'a, Endianness>;
 
 pub struct Binary {
     pub name: String,
     pub bytes: Mmap,
-    /// Kept open, so that debug information can be read after the file was replaced.
     pub file: Option<File>,
     /// Each loaded segment's address, and its place in the file.
     segments: Vec<(u64, Range<u64>)>,
     symbols: OnceLock<Symbols>,
+    build: OnceLock<String>,
+    /// What [`Binary::imported_at`] has found, as that goes through all relocations.
+    slots: Mutex<HashMap<u64, Option<String>>>,
 }
 
 pub fn map(file: &File) -> std::io::Result<Mmap> {
@@ -46,15 +51,49 @@ impl Binary {
         let elf = Elf::parse(&*bytes).ok().filter(|elf| elf.elf_header().e_machine(elf.endian()) == arch::MACHINE)?;
         let placed = |(address, (start, size)): (u64, (u64, u64))| (address, start..start.saturating_add(size));
         let segments = elf.segments().map(|segment| (segment.address(), segment.file_range())).map(placed).collect();
-        Some(Binary { name: name.to_owned(), bytes, file, segments, symbols: OnceLock::new() })
+        Some(Binary {
+            name: name.to_owned(),
+            bytes,
+            file,
+            segments,
+            symbols: OnceLock::new(),
+            build: OnceLock::new(),
+            slots: Mutex::default(),
+        })
     }
 
     pub fn elf(&self) -> Option<Elf<'_>> {
         Elf::parse(&*self.bytes).ok()
     }
 
-    pub fn symbols(&self) -> &Symbols {
-        self.symbols.get_or_init(|| Symbols::of(self))
+    /// False once the file has been cut short, as by copying over it: reading its end would kill us.
+    pub fn is_whole(&self) -> bool {
+        self.file.as_ref().is_none_or(|file| file.metadata().is_ok_and(|file| file.len() >= self.bytes.len() as u64))
+    }
+
+    fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| Symbols::of(&self.bytes))
+    }
+
+    /// Mangled.
+    pub fn function_at(&self, address: u64) -> Option<&str> {
+        self.symbols().function_at(&self.bytes, address)
+    }
+
+    pub fn start_of(&self, mangled: &str) -> Option<u64> {
+        self.symbols().start_of(&self.bytes, mangled)
+    }
+
+    pub fn imports(&self, wanted: fn(&str) -> bool) -> bool {
+        let is_wanted =
+            |elf: Elf| elf.dynamic_symbols().any(|symbol| symbol.is_undefined() && symbol.name().is_ok_and(wanted));
+        self.elf().is_some_and(is_wanted)
+    }
+
+    /// Tells this build from others: its build ID, or else its size and time.
+    pub fn build(&self) -> &str {
+        let stamp = || self.file.as_ref()?.metadata().ok().map(|file| format!("{}-{}", file.len(), file.mtime()));
+        self.build.get_or_init(|| self.build_id().or_else(stamp).unwrap_or_default())
     }
 
     /// In hexadecimal.
@@ -80,8 +119,12 @@ impl Binary {
     }
 
     /// The function of another library that the call before a return address asked for.
-    pub fn called_before(&self, return_address: u64) -> Option<&str> {
+    pub fn called_before(&self, return_address: u64) -> Option<String> {
         let slot = arch::called_slot(&|at| self.code(at), return_address)?;
+        lock(&self.slots).entry(slot).or_insert_with(|| self.imported_at(slot).map(str::to_owned)).clone()
+    }
+
+    fn imported_at(&self, slot: u64) -> Option<&str> {
         let elf = self.elf()?;
         let (_, relocation) = elf.dynamic_relocations()?.find(|(address, _)| *address == slot)?;
         let RelocationTarget::Symbol(index) = relocation.target() else { return None };
@@ -101,7 +144,7 @@ impl Binary {
             eh_frame: data(".eh_frame"),
             eh_frame_hdr_svma: range(".eh_frame_hdr"),
             eh_frame_hdr: data(".eh_frame_hdr"),
-            debug_frame: data(".debug_frame"),
+            debug_frame: data(".debug_frame").filter(|_| data(".eh_frame").is_none()),
             ..ExplicitModuleSectionInfo::default()
         };
         Some(Module::new(String::new(), mapped, bias.wrapping_add(self.base()), sections))

@@ -10,8 +10,9 @@ use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::arch::{self, Registers};
 use super::binary::map;
+use super::files::{bytes_at, open_regular, word_at};
+use super::unwinder::{Crash, Unwinder};
 use super::walk::{Mapping, Opener, Region, name_crash, walk};
-use super::{Crash, Unwinder, bytes_at, open_regular, word_at};
 
 /// Offsets in `elf_prstatus` and `elf_prpsinfo`, the same on both processors.
 const SIGNAL_AT: u64 = 12;
@@ -56,7 +57,7 @@ impl Unwinder {
         };
         let regions: Vec<Region> = mappings.into_iter().map(region).collect();
         let calls = walk(registers, &regions, &|address| core.memory(address).map(u64::from_ne_bytes));
-        Ok(Crash { pid: u32::from_ne_bytes(pid), signal, frames: name_crash(&calls) })
+        Ok(Crash { pid: u32::from_ne_bytes(pid), signal, frames: name_crash(&calls, self.is_own) })
     }
 }
 

@@ -1,10 +1,10 @@
-//! Finds the core file that a crash left, or says why there is none.
+//! Finds the core file that a crash left.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use mpi_check_model::text::{file_name, size};
+use mpi_check_model::record::{ANYTHING, core_name};
 
 /// A file server's clock may be behind the node's.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
@@ -25,29 +25,12 @@ pub struct CoreSearch<'a> {
     pub started: SystemTime,
 }
 
-/// The file, or a sentence on why there is none and how to get one. Where the pattern has no `%p`, ranks overwrite
-/// each other's file: compare [`super::Crash::pid`].
-pub fn find_core(search: &CoreSearch) -> Result<PathBuf, String> {
-    const OR_TRACE: &str = "run again with --mpi-check=warn,trace";
-    let pattern = search.pattern.trim();
-    if let Some(handler) = pattern.strip_prefix(['|', '@']) {
-        let handler = handler.split_whitespace().next().unwrap_or_default();
-        return Err(if handler.contains("systemd") {
-            format!("the node hands core files to systemd: try `coredumpctl info {}` there, or {OR_TRACE}", search.pid)
-        } else {
-            format!("the node hands core files to {handler}: ask your admins for it, or {OR_TRACE}")
-        });
+/// Where the pattern has no `%p`, ranks overwrite each other's file: compare [`super::Crash::pid`].
+pub fn find_core(search: &CoreSearch) -> Option<PathBuf> {
+    if search.pattern.starts_with(['|', '@']) || search.limit == Some(0) {
+        return None;
     }
-    if let Some(limit) = search.limit.filter(|&limit| limit < 4096) {
-        let limit = if limit == 0 { "0".to_owned() } else { size(limit) };
-        return Err(format!(
-            "no core file was written, as their size is limited to {limit}: put `ulimit -c unlimited` before the launch, or {OR_TRACE}"
-        ));
-    }
-    if pattern.is_empty() || pattern.starts_with("/dev/null") {
-        return Err(format!("core files are turned off on the node: {OR_TRACE}"));
-    }
-    let wanted = search.directory.join(expand(pattern, search));
+    let wanted = search.directory.join(core_name(search.pattern, search.pid, search.executable));
     // kernel.core_uses_pid adds this to a pattern without %p.
     let with_pid = PathBuf::from(format!("{}.{}", wanted.display(), search.pid));
     let written =
@@ -56,29 +39,7 @@ pub fn find_core(search: &CoreSearch) -> Result<PathBuf, String> {
         let files = matching(wanted).into_iter().filter_map(|path| Some((written(&path)?, path)));
         files.filter(|(written, _)| *written + CLOCK_SKEW >= search.started).max().map(|(_, path)| path)
     };
-    newest(&with_pid).or_else(|| newest(&wanted)).ok_or_else(|| {
-        let wanted = wanted.display().to_string().replace(ANYTHING, "*");
-        format!("there is no core file at {wanted}: see that the folder is writable and has room, or {OR_TRACE}")
-    })
-}
-
-/// Stands for what we cannot know, such as the time of the crash. No file name holds it.
-const ANYTHING: char = '\0';
-
-fn expand(pattern: &str, search: &CoreSearch) -> String {
-    let program = file_name(search.executable);
-    let (mut name, mut letters) = (String::new(), pattern.chars());
-    while let Some(letter) = letters.next() {
-        match (letter == '%').then(|| letters.next()) {
-            None | Some(Some('%')) => name.push(letter),
-            Some(Some('p')) => name += &search.pid.to_string(),
-            // The thread's name, which a program may have changed. With a process ID to go by it is not needed.
-            Some(Some('e')) if !pattern.contains("%p") => name.extend(program.chars().take(15)),
-            Some(Some('f')) => name += program,
-            Some(_) => name.push(ANYTHING),
-        }
-    }
-    name
+    newest(&with_pid).or_else(|| newest(&wanted))
 }
 
 fn matching(wanted: &Path) -> Vec<PathBuf> {
@@ -107,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn patterns_are_followed_and_absences_explained() {
+    fn patterns_are_followed() {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("n1")).unwrap();
         for name in ["core", "core.42", "core.421", "n1/core-worker-42-1700", "n1/core-solver-421-1700", "solver.core"]
@@ -126,15 +87,9 @@ mod tests {
         for (pattern, file) in
             [("core\n", "core.42"), ("%h/core-%e-%p-%t", "n1/core-worker-42-1700"), ("%e.core", "solver.core")]
         {
-            assert_eq!(find_core(&CoreSearch { pattern, ..search }), Ok(folder.path().join(file)));
+            assert_eq!(find_core(&CoreSearch { pattern, ..search }), Some(folder.path().join(file)));
         }
-        for (search, reason) in [
-            (CoreSearch { limit: Some(0), ..search }, "ulimit -c unlimited"),
-            (CoreSearch { pattern: "|/usr/lib/systemd/systemd-coredump %P", ..search }, "coredumpctl info 42"),
-            (CoreSearch { pattern: "dump.%t", ..search }, "/dump.*:"),
-            (CoreSearch { started: started + 2 * CLOCK_SKEW, ..search }, "there is no core file"),
-        ] {
-            assert!(find_core(&search).is_err_and(|why| why.contains(reason)), "{reason}");
-        }
+        assert_eq!(find_core(&CoreSearch { limit: Some(0), ..search }), None);
+        assert_eq!(find_core(&CoreSearch { started: started + 2 * CLOCK_SKEW, ..search }), None);
     }
 }

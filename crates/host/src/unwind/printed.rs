@@ -1,15 +1,15 @@
-//! Gives names and lines to a backtrace that a rank printed.
+//! Gives names and addresses to a backtrace that a rank printed.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use mpi_check_analysis::stacks::parse_backtrace;
 use mpi_check_model::frame::{Frame, PrintedFrame};
 use mpi_check_model::text::file_name;
 
+use super::arch;
 use super::binary::Binary;
+use super::unwinder::Unwinder;
 use super::walk::{Call, name};
-use super::{Unwinder, arch};
 
 /// Intel Fortran prints no more of a file's name.
 const SHORTEST_CUT: usize = 17;
@@ -25,10 +25,9 @@ pub struct LoadedModule {
 }
 
 impl Unwinder {
-    /// The first backtrace in a text, without its signal handler; empty if there is none. `modules` begins with the
-    /// program, and may be empty. What cannot be resolved for certain stays as it was printed.
-    pub fn resolve(&self, text: &str, modules: &[LoadedModule]) -> Vec<Frame> {
-        let printed = parse_backtrace(text);
+    /// `modules` begins with the program, and may be empty.
+    /// What cannot be resolved for certain stays as it was printed.
+    pub fn resolve(&self, printed: &[PrintedFrame], modules: &[LoadedModule]) -> Vec<Frame> {
         let calls: Vec<Option<Call>> = printed.iter().map(|frame| self.locate(frame, modules)).collect();
         // A log comes with no build IDs, but in a rebuilt file return addresses no longer follow calls.
         let fits = |call: &Call| {
@@ -42,7 +41,7 @@ impl Unwinder {
             let trusted = call.filter(|_| frame.module.as_ref().is_none_or(|module| !changed.contains(&module)));
             trusted.unwrap_or_else(|| Call { frame: frame.clone(), ..Call::default() })
         };
-        name(&calls.into_iter().zip(&printed).map(choose).collect::<Vec<_>>()).concat()
+        name(&calls.into_iter().zip(printed).map(choose).collect::<Vec<_>>(), self.is_own).concat()
     }
 
     fn locate(&self, printed: &PrintedFrame, modules: &[LoadedModule]) -> Option<Call> {
@@ -58,7 +57,7 @@ impl Unwinder {
             })?,
         };
         let address = match (&printed.frame.function, printed.distance) {
-            (Some(function), Some(distance)) => binary.symbols().start_of(function)?.checked_add(distance)?,
+            (Some(function), Some(distance)) => binary.start_of(function)?.checked_add(distance)?,
             (None, Some(distance)) => distance,
             (_, None) => own_address(&binary, &module, printed.address?)?,
         };

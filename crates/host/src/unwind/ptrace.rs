@@ -79,14 +79,6 @@ pub fn status_number(thread: u32, key: &str) -> Option<u32> {
     status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.trim().parse().ok())
 }
 
-/// A process's threads, the main one first.
-pub fn threads(pid: u32) -> Vec<u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let mut threads: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    threads.sort_by_key(|&thread| (thread != pid, thread));
-    threads
-}
-
 /// Why we may not look into a process, in words for its user.
 pub fn refusal(pid: u32, error: &io::Error) -> String {
     if error.kind() != io::ErrorKind::PermissionDenied {

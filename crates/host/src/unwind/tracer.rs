@@ -9,10 +9,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{fs, io, mem, ptr};
 
-use super::live::Process;
+use super::files::lock;
+use super::live::LiveProcess;
 use super::ptrace::{self, Stop};
+use super::unwinder::{Crash, Unwinder};
 use super::walk::{Call, name_crash};
-use super::{Crash, Unwinder, lock};
+use crate::process::threads;
 
 const FATAL: [i32; 7] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP, libc::SIGSYS];
@@ -59,16 +61,8 @@ impl Tracer {
         caught.as_ref().map(|caught| Crash {
             pid: caught.pid,
             signal: caught.signal,
-            frames: name_crash(&caught.calls),
+            frames: name_crash(&caught.calls, self.unwinder.is_own),
         })
-    }
-
-    /// Lets go for a moment, since a process can have only one tracer, and [`Unwinder::stack_of`] is another.
-    pub fn paused<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        self.attachment = None;
-        let result = work();
-        self.attachment = self.start().ok();
-        result
     }
 
     fn start(&self) -> io::Result<Attachment> {
@@ -115,7 +109,7 @@ fn seize_family(pid: u32) -> io::Result<()> {
     ptrace::seize(pid, true)?;
     let mut seen = HashSet::from([pid]);
     // A thread that was not yet seized may have started another.
-    while let Some(new) = Some(ptrace::threads(pid)).filter(|now| now.iter().any(|thread| !seen.contains(thread))) {
+    while let Some(new) = Some(threads::list(pid)).filter(|now| now.iter().any(|thread| !seen.contains(thread))) {
         for thread in new.into_iter().filter(|&thread| seen.insert(thread)) {
             // This fails for one that has ended, or that is traced already through its creator.
             let _ = ptrace::seize(thread, true);
@@ -167,7 +161,7 @@ fn catch(thread: u32, signal: i32, is_fault: bool, unwinder: &Unwinder, caught: 
     // Handlers raise the signal again, or abort, and a wrapper may pass its child's signal on.
     let is_echo = !is_fault && caught.as_ref().is_some_and(|earlier| earlier.when.elapsed() < SURVIVED);
     if !is_echo {
-        let calls = Process::open(unwinder, thread).ok()?.walk(ptrace::registers(thread)?);
+        let calls = LiveProcess::new(unwinder, thread).walk(ptrace::registers(thread)?).ok()?;
         *caught = Some(Caught { pid: ptrace::status_number(thread, "Tgid")?, signal, calls, when: Instant::now() });
     }
     Some(())

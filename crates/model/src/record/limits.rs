@@ -15,8 +15,8 @@ impl Record {
     pub fn check_limits(&self) -> Result<(), String> {
         let launch = &self.header.launch;
         let counts = [launch.tasks, launch.nodes, Some(launch.least_tasks), self.header.job.unused_tasks];
-        let sampled = self.stacks.iter().map(|snapshot| {
-            let (read, unread) = (snapshot.groups.iter(), snapshot.unreadable.iter());
+        let sampled = self.samples.iter().map(|sample| {
+            let (read, unread) = (sample.groups.iter(), sample.unreadable.iter());
             fit(read.map(|group| &group.ranks).chain(unread.map(|group| &group.ranks)))
         });
         let mut sets_fit = sampled.chain([fit(self.groups().map(|(_, group)| &group.ranks))]);
@@ -37,7 +37,7 @@ impl Record {
         let of_ranks = self.groups().flat_map(|(_, group)| &group.lives).flat_map(|life| [life.1, life.2]);
         let of_messages = self.nodes.iter().flat_map(|node| &node.slurm_messages).map(|(time, _)| *time);
         let of_step = of_ending.chain([Some(self.header.started), self.header.time_limit]).flatten();
-        of_step.chain(of_ranks).chain(of_messages).chain(self.stacks.iter().map(|snapshot| snapshot.taken))
+        of_step.chain(of_ranks).chain(of_messages).chain(self.samples.iter().map(|sample| sample.taken))
     }
 }
 

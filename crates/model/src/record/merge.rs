@@ -5,6 +5,7 @@ use std::mem;
 
 use super::{Node, Record, Setup};
 use crate::rankset::RankSet;
+use crate::sample::Sample;
 
 /// A step with more ranks than this keeps no pids, times or output if it succeeded.
 const DETAILED_RANKS: u32 = 4096;
@@ -44,7 +45,7 @@ impl Record {
                 .for_each(|group| group.setup = indices.get(group.setup).copied().unwrap_or(usize::MAX));
             self.nodes.push(node);
         }
-        self.stacks.extend(part.stacks);
+        self.samples.extend(part.samples);
         self.crashes.extend(part.crashes);
         self.parts.extend(part.parts);
     }
@@ -55,7 +56,9 @@ impl Record {
         let identity = |node: &Node| (node.name.clone(), first_rank(node));
         let newer: HashSet<_> = late.nodes.iter().map(identity).collect();
         self.nodes.retain(|node| !newer.contains(&identity(node)));
-        late.stacks.clear();
+        if !self.samples.is_empty() {
+            late.samples.clear();
+        }
         late.launcher_output.clear();
         self.merge(late);
     }
@@ -80,8 +83,9 @@ impl Record {
         index
     }
 
-    /// Drops what nobody needs of a large step that succeeded.
+    /// Joins the nodes' samples, and drops what nobody needs of a large step that succeeded.
     pub fn condense(&mut self) {
+        self.samples = Sample::join(&self.samples).into_iter().collect();
         let succeeded = self.is_complete() && self.groups().all(|(_, group)| !group.status.is_failure());
         if !succeeded || self.header.launch.tasks <= Some(DETAILED_RANKS) {
             return;

@@ -13,7 +13,7 @@ mod node;
 mod setup;
 mod step;
 
-pub use crash::Crash;
+pub use crash::{ANYTHING, Crash, core_name};
 pub use ending::{Ending, SchedulerView, Stop};
 pub use header::{Header, Job};
 pub use key::{BATCH, JobSpec, LAUNCHER_STEP, NotAJob, StepKey, age_order};

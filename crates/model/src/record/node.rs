@@ -55,7 +55,6 @@ pub struct Node {
 pub struct Group {
     pub ranks: RankSet,
     pub setup: usize,
-    #[serde(rename = "fate")]
     pub status: RankStatus,
     #[serde(skip_serializing_if = "is_default")]
     pub stdout: String,

@@ -13,10 +13,10 @@ use crate::is_default;
 use crate::launch::{Basis, Placement};
 use crate::program::{Kind, MpiStack};
 use crate::rankset::RankSet;
-use crate::snapshot::Snapshot;
+use crate::sample::Sample;
 
 /// Raised only when a field changes its meaning. New fields are optional, and readers ignore those they do not know.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -43,9 +43,9 @@ pub struct Record {
     pub setups: Vec<Setup>,
     #[serde(default)]
     pub nodes: Vec<Node>,
-    /// The last samples of the ranks' stacks, oldest first.
+    /// The latest look at each node's ranks.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub stacks: Vec<Snapshot>,
+    pub samples: Vec<Sample>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub crashes: Vec<Crash>,
     /// The files that it was merged from.

@@ -1,6 +1,8 @@
 //! A verdict in the few lines that end a job's output.
 
-use mpi_check_model::text::{command_to_type, count};
+use std::time::Duration;
+
+use mpi_check_model::text::{command_to_type, count, duration};
 use mpi_check_model::verdict::{Finding, Outcome, Verdict};
 
 /// The most findings that each list shows.
@@ -11,7 +13,8 @@ pub fn brief(subject: &str, verdict: &Verdict) -> Vec<String> {
     let Some(cause) = &verdict.cause else {
         return verdict.also.iter().take(LISTED).map(|warning| format!("warning: {}", warning.summary)).collect();
     };
-    let mut rest: Vec<String> = cause.details.iter().take(2).cloned().collect();
+    let shown = if cause.waits.is_empty() { 2 } else { cause.details.len() };
+    let mut rest: Vec<String> = cause.details.iter().take(shown).cloned().collect();
     rest.extend(verdict.also.first().map(|other| format!("also: {}", other.summary)));
     rest.extend(verdict.fallout.first().map(|fallout| format!("fallout: {}", folded(fallout))));
     rest.extend(verdict.history.iter().cloned());
@@ -23,6 +26,10 @@ pub fn brief(subject: &str, verdict: &Verdict) -> Vec<String> {
 
 pub fn headline(subject: &str, verdict: &Verdict) -> String {
     match (&verdict.cause, verdict.outcome) {
+        (Some(cause @ Finding { still_seconds: Some(seconds), .. }), Outcome::Running) => {
+            let time = duration(Duration::from_secs(*seconds)).replace(".0 s", " s");
+            format!("{subject} has not moved for {time}: {}", cause.summary)
+        }
         (Some(cause), Outcome::Running) => format!("{subject} is in trouble: {}", cause.summary),
         (Some(cause), _) => format!("{subject} failed: {}", cause.summary),
         (None, Outcome::Ok) => format!("{subject} ended well"),

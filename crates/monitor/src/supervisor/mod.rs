@@ -3,7 +3,6 @@
 
 mod awaited;
 mod conclude;
-mod crash_site;
 mod expiry;
 mod follow;
 mod gather;
@@ -18,9 +17,9 @@ use mpi_check_model::observation::Observation;
 use mpi_check_protocol::Mode;
 
 use crate::lines;
+pub use crate::symbols::locate_crash;
 pub use awaited::vouch_for_store;
 pub use conclude::{Concluded, Conclusion};
-pub use crash_site::locate_crash;
 pub use follow::{Follower, Following, LAUNCHER_TAIL_BYTES, Stopper};
 pub use header::{header, launcher_header};
 pub use srun::supervise;

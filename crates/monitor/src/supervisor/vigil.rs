@@ -88,12 +88,13 @@ impl Vigil {
             return;
         };
         let grace = state.following.config.grace.filter(|_| step.header.mode.enforces());
-        let is_hopeless = diagnose::is_hopeless(step, suspect.why);
+        let standstill = diagnose::standstill(step, signatures);
+        let is_hopeless = standstill == diagnose::Standstill::Hopeless;
         let left = grace.filter(|_| is_hopeless).map(|grace| grace.saturating_sub(suspect.since.elapsed()));
         if left.is_some_and(|left| left.is_zero()) {
             return state.stop(Stop::Stuck);
         }
-        let is_worth_telling = is_hopeless || diagnose::is_stuck(step) || suspect.why == Suspicion::FabricError;
+        let is_worth_telling = is_hopeless || standstill == diagnose::Standstill::Waiting;
         if is_worth_telling && !std::mem::replace(&mut self.has_warned, true) {
             locate_crash(step);
             (state.say)(&warning(step, signatures, left, &state.following.stopper));
@@ -136,11 +137,11 @@ fn take_stacks(state: &mut State) {
     if state.has_ended() {
         return;
     }
-    state.following.header.stacks.clone_from(&stacks);
+    state.following.header.samples.clone_from(&stacks);
     state.write_header();
     state.refresh();
     if let Some(step) = state.step.as_mut() {
-        step.stacks = stacks;
+        step.samples = stacks;
     }
 }
 

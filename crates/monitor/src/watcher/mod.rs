@@ -75,7 +75,7 @@ pub fn watch(channel: &Receiver, config: &Config) -> anyhow::Result<()> {
         tree: Tree::default(),
         deaths: Deaths::new(&channel.0)?,
         scribe: Scribe::new(config),
-        unwinder: Unwinder::default(),
+        unwinder: crate::symbols::unwinder(),
     };
     let receipt = watcher.run(channel)?;
     watcher.finish(channel, receipt)

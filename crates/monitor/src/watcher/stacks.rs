@@ -2,12 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use mpi_check_analysis::stacks::RankStack;
 use mpi_check_host::unwind::Tracer;
 use mpi_check_model::record::Crash;
 
 use super::Watcher;
-use super::report::{Rank, RankId};
+use super::report::RankId;
 use crate::sampling::{self, REQUEST_NOTE};
 use crate::supervisor::OVER_NOTE;
 use crate::ticket::Tasks;
@@ -53,15 +52,10 @@ impl Watcher<'_> {
         let request = notes.iter().filter(|note| note.starts_with(REQUEST_NOTE) && !note.contains('.')).max();
         if let Some(request) = request.filter(|&request| *request > report.answered && !report.ranks_have_ended()) {
             report.answered.clone_from(request);
-            let read = |rank: &mut Rank| {
-                let pid = rank.mpi_pid.unwrap_or(rank.pid);
-                let stack = || self.unwinder.stack_of(pid);
-                let threads = rank.tracer.as_mut().map_or_else(stack, |tracer| tracer.paused(stack));
-                RankStack { rank: rank.number, threads }
-            };
-            let living = |rank: &&mut Rank| rank.status.real_exit().is_none();
-            let snapshots =
-                sampling::sample_here(&report.node.name, || report.ranks.iter_mut().filter(living).map(read).collect());
+            let living = report.ranks.iter().filter(|rank| rank.status.real_exit().is_none());
+            let targets: Vec<_> =
+                living.map(|rank| sampling::Target(rank.number, rank.mpi_pid.unwrap_or(rank.pid))).collect();
+            let snapshots = sampling::sample_here(&report.node.name, &targets);
             let (key, name) = (report.step.header.key.clone(), format!("{request}.{}", report.writer));
             self.scribe.send(move |store| drop(store.post(&key, &name, &snapshots)));
         }

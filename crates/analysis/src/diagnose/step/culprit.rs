@@ -1,6 +1,7 @@
 //! Which ranks failed first. Kinds of evidence count before times, since clocks differ between nodes and a rank that
 //! announces its failure may die only together with its victims.
 
+use mpi_check_model::observation::Role;
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::verdict::Confidence;
 use mpi_check_model::{Micros, SECOND};
@@ -57,13 +58,15 @@ pub fn find<'s, 'a>(parsed: &'s ParsedStep<'a>) -> Option<Culprit<'s, 'a>> {
     let killed =
         killed_first(parsed, &candidates).filter(|killed| own.as_ref().is_none_or(|own| comes_before(killed, own)));
     let stuck_after_error = || {
-        let groups = parsed.groups.iter().filter(|group| waiting::is_stuck_after_error(parsed.step, group)).collect();
+        // A rank that printed its error and went on to `MPI_Finalize`, as Python does, never exits.
+        let finalizing = waiting::finalizing_early(parsed.step);
+        let groups = parsed.groups.iter().filter(|group| !group.recorded.ranks.common(&finalizing).is_empty());
+        let launcher_has_error = parsed.launcher.iter().any(|seen| seen.role == Role::Cause);
+        let groups = groups
+            .filter(|group| launcher_has_error || group.reason().is_some() || !group.recorded.stderr.is_empty())
+            .collect();
         let culprit = Culprit::of(groups, Confidence::Certain)?;
-        Some(Culprit {
-            ranks: waiting::finalizing_early(parsed.step).common(&culprit.ranks),
-            is_finalizing: true,
-            ..culprit
-        })
+        Some(Culprit { ranks: finalizing.common(&culprit.ranks), is_finalizing: true, ..culprit })
     };
     Culprit::of(starved, Confidence::Certain)
         .filter(|starved| !is_later(starved))

@@ -7,6 +7,7 @@ mod remarks;
 mod signal;
 mod slurm_messages;
 mod spent_pmi;
+mod wait_graph;
 mod waiting;
 mod wording;
 
@@ -21,7 +22,7 @@ pub use outside::silent_nodes;
 use ranks::ParsedStep;
 pub use remarks::remarks;
 pub use signal::{describe_exit, signal_name};
-pub use waiting::{Suspicion, is_alarming, is_hopeless, is_stuck, suspicion};
+pub use waiting::{Standstill, Suspicion, is_alarming, standstill, suspicion};
 
 /// Problems of a launch that leave the exit status 0. Any other is disproved by a step that ended well.
 const SILENT_PROBLEMS: [&str; 4] =
@@ -41,7 +42,8 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
     let found = culprit.as_ref().map(|culprit| wording::cause(&parsed, culprit));
     // An error that left the ranks waiting explains more than the wait, or than whoever then ended it.
     let has_stalled = waiting::has_stalled_on_error(&parsed);
-    let unexplained = || outside::cause(&parsed, is_running).or_else(|| waiting::cause(step).filter(|_| is_running));
+    let unexplained =
+        || outside::cause(&parsed, is_running).or_else(|| waiting::cause(step, true).filter(|_| is_running));
     let found = found.or_else(|| (!has_stalled).then(unexplained).flatten());
     rank_launch_problems(&mut problems, found.as_ref(), catalogue, outcome);
 

@@ -149,7 +149,7 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
     seen.nodes = if code == "node-failure" { nodes } else { Vec::new() };
     seen.evidence.extend(quote);
     // The stacks tell whether more time would have helped.
-    match waiting::cause(step).filter(|_| code != "node-failure") {
+    match waiting::cause(step, false).filter(|_| code != "node-failure") {
         Some(mut hang) if hang.confidence > Confidence::Possible => {
             hang.details.push(format!("in the end {}", seen.summary));
             return Some(hang);

@@ -1,18 +1,20 @@
 //! Ranks that only wait inside MPI: when to look at their stacks, and what those show.
 
-use mpi_check_model::hostlist;
+use std::time::Duration;
+
 use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::program::Fit;
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::Record;
-use mpi_check_model::snapshot::StackGroup;
 use mpi_check_model::verdict::{Confidence, Evidence};
+use mpi_check_model::{SECOND, hostlist, text};
 
 use super::ranks::{End, ParsedStep, RankGroup};
+use super::wait_graph::WaitGraph;
 use crate::diagnose::weight;
 use crate::logs::Signatures;
 use crate::stacks;
-use crate::stacks::{Activity, Assessment, StackGroupExt};
+use crate::stacks::{Activity, Assessment, Snapshot, StackGroup};
 
 /// Why a running step deserves a look at its stacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,101 +65,149 @@ pub fn suspicion(step: &Record, signatures: &Signatures) -> Option<Suspicion> {
     parsed.groups.iter().filter_map(of_end).chain(of_text).max()
 }
 
-/// Whether every rank that lived when the stacks were taken stayed in one and the same MPI call.
-pub fn is_stuck(step: &Record) -> bool {
-    let Some(last) = step.stacks.last() else { return false };
-    // Intel MPI changes its callers' stack now and then while it waits. After a rank's failure, one pair of samples
-    // in the same call is enough to tell that from a loop, which is in another call each time.
-    let has_failure =
-        step.groups().any(|(_, group)| group.status.is_failure() && group.deaths().any(|(at, _)| at < last.taken));
-    let once_still = RankSet::union(&step.stacks.windows(2).map(stacks::stuck).collect::<Vec<_>>());
-    let stuck =
-        if has_failure { stacks::parked(&step.stacks).common(&once_still) } else { stacks::stuck(&step.stacks) };
-    let ended_before = step.groups().flat_map(|(_, group)| group.deaths()).filter(|(at, _)| *at < last.taken);
-    let living = RankSet::union([&step.ranks_where(|_| true), &step.unreported_ranks()])
-        .without(&ended_before.map(|(_, rank)| rank).collect());
-    !stuck.is_empty() && living.without(&stuck).is_empty()
+/// Whether a running step stands still.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standstill {
+    Moving,
+    /// Some living rank was not seen.
+    Unknown,
+    /// Worth telling, but it may yet go on.
+    Waiting,
+    /// A deadlock that nothing can end, or ranks that wait for one that is gone or has given up.
+    Hopeless,
 }
 
-/// Whether `strict` may end the step: the ranks wait for one that is gone, or that has given up and is finalizing.
-pub fn is_hopeless(step: &Record, suspicion: Suspicion) -> bool {
-    let nothing_was_read = step.stacks.last().is_some_and(|last| last.groups.is_empty() && !last.unreadable.is_empty());
-    match suspicion {
-        Suspicion::RankDiedBySignal => is_stuck(step) || nothing_was_read,
-        Suspicion::RankGone => is_stuck(step),
-        Suspicion::PrintedError | Suspicion::FabricError => is_stuck(step) && !finalizing_early(step).is_empty(),
+/// Judges the record's samples, which must be fresh.
+pub fn standstill(step: &Record, signatures: &Signatures) -> Standstill {
+    let suspicion = suspicion(step, signatures);
+    let at_least_told = |found| if suspicion == Some(Suspicion::FabricError) { Standstill::Waiting } else { found };
+    let Some(snapshot) = Snapshot::of(&step.samples).filter(|snapshot| unseen_ranks(step, snapshot).is_empty()) else {
+        return at_least_told(Standstill::Unknown);
+    };
+    let groups = &snapshot.groups;
+    if groups.is_empty() && suspicion == Some(Suspicion::RankDiedBySignal) {
+        return Standstill::Hopeless;
+    }
+    if all_are_stuck(step, &snapshot) && !snapshot.has_outside_peers {
+        let is_lost = match suspicion {
+            None => false,
+            // Ranks leave MPI_Finalize one by one.
+            Some(Suspicion::RankGone) if groups.iter().all(StackGroup::is_finalizing) && !has_failure(step) => false,
+            Some(Suspicion::RankDiedBySignal | Suspicion::RankGone) => true,
+            Some(Suspicion::PrintedError | Suspicion::FabricError) => !early_in_finalize(&snapshot).is_empty(),
+        };
+        if is_lost {
+            let polls = groups.iter().any(|group| group.activity == Activity::Polling);
+            return if polls { Standstill::Waiting } else { Standstill::Hopeless };
+        }
+    }
+    // After an error, a standstill is told at once.
+    let is_due = snapshot.is_overdue() || suspicion == Some(Suspicion::PrintedError);
+    match stacks::assess(&snapshot) {
+        Assessment::Deadlock(Confidence::Certain) => Standstill::Hopeless,
+        Assessment::Deadlock(Confidence::Likely) if is_due => Standstill::Waiting,
+        Assessment::Straggler { confidence: Confidence::Likely, .. } if snapshot.is_overdue() => Standstill::Waiting,
+        Assessment::Unknown => at_least_told(Standstill::Unknown),
+        _ => at_least_told(Standstill::Moving),
     }
 }
 
-/// The ranks in `MPI_Finalize` while others wait in another call.
-pub fn finalizing_early(step: &Record) -> RankSet {
-    let groups = step.stacks.last().map_or(&[][..], |last| &last.groups);
-    let (finalizing, others): (Vec<&StackGroup>, Vec<_>) =
-        groups.iter().partition(|group| group.activity() == Activity::Finalizing);
-    RankSet::union(finalizing.iter().filter(|_| !others.is_empty()).map(|group| &group.ranks))
+fn has_failure(step: &Record) -> bool {
+    step.groups().any(|(_, group)| group.status.is_failure())
 }
 
-/// A rank that printed its error and went on to `MPI_Finalize`, as Python does, never exits.
-pub fn is_stuck_after_error(step: &Record, group: &RankGroup) -> bool {
-    let has_spoken = group.reason().is_some() || !group.recorded.stderr.is_empty() || !step.launcher_output.is_empty();
-    let others_live = || {
-        step.groups()
-            .flat_map(|(_, group)| group.deaths())
-            .all(|(at, _)| step.stacks.iter().all(|sample| sample.taken < at))
-    };
-    has_spoken
-        && !step.stacks.is_empty()
-        && !group.recorded.ranks.common(&finalizing_early(step)).is_empty()
-        && is_stuck(step)
-        && others_live()
+/// The ranks that lived when the samples were taken, and are in none.
+fn unseen_ranks(step: &Record, snapshot: &Snapshot) -> RankSet {
+    let ended = step.groups().flat_map(|(_, group)| group.deaths()).filter(|(at, _)| *at < snapshot.taken);
+    let seen =
+        snapshot.groups.iter().map(|group| &group.ranks).chain(snapshot.unreadable.iter().map(|some| &some.ranks));
+    RankSet::union([&step.ranks_where(|_| true), &step.unreported_ranks()])
+        .without(&RankSet::union(seen))
+        .without(&ended.map(|(_, rank)| rank).collect())
+}
+
+fn all_are_stuck(step: &Record, snapshot: &Snapshot) -> bool {
+    !snapshot.groups.is_empty()
+        && snapshot.unreadable.is_empty()
+        && snapshot.groups.iter().all(StackGroup::is_stuck)
+        && unseen_ranks(step, snapshot).is_empty()
+}
+
+/// Whether every rank that lived when the samples were taken stayed inside MPI.
+pub fn is_stuck(step: &Record) -> bool {
+    Snapshot::of(&step.samples).is_some_and(|snapshot| all_are_stuck(step, &snapshot))
+}
+
+/// The ranks in `MPI_Finalize` while others wait in another call.
+fn early_in_finalize(snapshot: &Snapshot) -> RankSet {
+    let others_wait = !snapshot.groups.iter().all(StackGroup::is_finalizing);
+    snapshot.ranks_where(|group| others_wait && group.is_finalizing())
+}
+
+/// The ranks that went on to `MPI_Finalize` while all others wait for them, as Python's do after an error.
+pub fn finalizing_early(step: &Record) -> RankSet {
+    let all_lived =
+        |snapshot: &Snapshot| step.groups().flat_map(|(_, group)| group.deaths()).all(|(at, _)| snapshot.taken < at);
+    let snapshot = Snapshot::of(&step.samples).filter(|snapshot| all_are_stuck(step, snapshot) && all_lived(snapshot));
+    snapshot.as_ref().map(early_in_finalize).unwrap_or_default()
 }
 
 /// The MPI call in which most ranks wait.
 pub fn call(step: &Record) -> Option<String> {
-    let waiting = step.stacks.last()?.groups.iter().filter(|group| group.activity().is_waiting());
-    let most = waiting.max_by_key(|group| (group.activity() != Activity::Finalizing, group.ranks.len()))?;
-    Some(match most.activity() {
-        Activity::Waiting(Some(call)) => call,
-        Activity::Initializing => "MPI_Init".into(),
-        Activity::Finalizing => "MPI_Finalize".into(),
-        _ => "MPI".into(),
-    })
+    usual_call(&Snapshot::of(&step.samples)?)
+}
+
+fn usual_call(snapshot: &Snapshot) -> Option<String> {
+    let waiting = snapshot.groups.iter().filter(|group| group.activity.waits_in_mpi());
+    let most = waiting.max_by_key(|group| (!group.is_finalizing(), group.ranks.len()))?;
+    Some(most.call.clone().unwrap_or_else(|| "MPI".into()))
 }
 
 /// Where most of the working ranks were.
 pub fn work(step: &Record) -> Option<String> {
-    let working = step.stacks.last()?.groups.iter().filter(|group| !group.activity().is_waiting());
+    let working = Snapshot::of(&step.samples)?.groups.into_iter().filter(|group| !group.activity.waits_in_mpi());
     stacks::place(&working.max_by_key(|group| group.ranks.len())?.frames)
 }
 
 /// A deadlock or a straggler, where no rank has failed.
-pub fn cause(step: &Record) -> Option<Observation> {
-    const SHOWN: usize = 4;
-    let groups = &step.stacks.last()?.groups;
-    let mut seen = match stacks::assess(&step.stacks) {
-        Assessment::Deadlock(confidence) => {
-            Observation::new("deadlock", Role::Cause, confidence, "all ranks wait inside MPI, and none of them moves")
+pub fn cause(step: &Record, is_running: bool) -> Option<Observation> {
+    let snapshot = Snapshot::of(&step.samples).filter(|snapshot| unseen_ranks(step, snapshot).is_empty())?;
+    let graph = WaitGraph::new(&snapshot);
+    let (is, wait) = if is_running { ("is", "wait") } else { ("was", "waited") };
+    let mut seen = match stacks::assess(&snapshot) {
+        Assessment::Deadlock(confidence) if snapshot.groups.iter().all(StackGroup::is_initializing) => {
+            Observation::new("start-up-hang", Role::Cause, confidence, format!("all ranks {wait} in MPI_Init"))
         }
-        Assessment::Straggler { ranks, groups } => {
-            let nodes: Vec<String> = groups.into_iter().flat_map(|group| group.nodes).collect();
-            let summary = format!(
-                "the other ranks wait in {} for {} on {}",
-                call(step)?,
-                ranks.phrase(),
-                hostlist::phrase(&nodes)
-            );
-            Observation { ranks, nodes, ..Observation::new("straggler", Role::Cause, Confidence::Possible, summary) }
+        Assessment::Deadlock(Confidence::Certain) => {
+            let summary = format!("it {is} deadlocked, and more time will not help");
+            Observation::new("deadlock", Role::Cause, Confidence::Certain, summary)
+        }
+        Assessment::Deadlock(confidence) => {
+            let how = if confidence == Confidence::Likely { "most likely" } else { "perhaps" };
+            let summary = format!("all ranks {wait} inside MPI, so it {is} {how} deadlocked");
+            Observation::new("deadlock", Role::Cause, confidence, summary)
+        }
+        Assessment::Straggler { ranks, confidence } => {
+            let (waiting, nodes) = (snapshot.ranks_where(StackGroup::is_stuck), hostlist::phrase(&graph.odd_nodes()));
+            let wait = if is_running && waiting.len() == 1 { "waits" } else { wait };
+            let summary =
+                format!("{} {wait} in {} for {} on {nodes}", waiting.phrase(), usual_call(&snapshot)?, ranks.phrase());
+            let is_file_system = snapshot.groups.iter().any(|group| group.activity == Activity::InFileSystem);
+            let code =
+                if is_file_system && confidence > Confidence::Possible { "file-system-hang" } else { "straggler" };
+            Observation::new(code, Role::Cause, confidence, summary)
         }
         Assessment::Computing | Assessment::Unknown => return None,
     };
-    let place = |group: &StackGroup| Some((group.ranks.phrase(), stacks::place(&group.frames)?));
-    for (ranks, place) in groups.iter().filter_map(place).take(SHOWN) {
-        seen.details.push(format!("{ranks}: {place}"));
-    }
-    let span = step.stacks.last()?.taken.saturating_sub(step.stacks.first()?.taken) as f64 / 1e6;
-    seen.evidence.push(Evidence {
-        source: "the ranks' stacks".into(),
-        text: format!("{} samples over {span:.1} s", step.stacks.len()),
-    });
-    Some(seen)
+    let waited = snapshot.groups.iter().filter(|group| group.is_stuck()).map(|group| group.still_for).min()?;
+    let text = format!("no MPI call got any further in {}", text::duration(Duration::from_micros(waited)));
+    seen.evidence.push(Evidence { source: "the ranks' stacks".into(), text });
+    Some(Observation {
+        nodes: graph.odd_nodes(),
+        details: graph.lines(),
+        waits: graph.waits(),
+        still_seconds: Some(snapshot.still_for() / SECOND).filter(|_| seen.confidence > Confidence::Possible),
+        ranks: graph.odd,
+        ..seen
+    })
 }

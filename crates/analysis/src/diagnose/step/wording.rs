@@ -203,7 +203,7 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
     }
     seen.details
         .extend(crash.and_then(|crash| crash.core_file.as_ref()).map(|file| format!("its core file is {file}")));
-    seen.details.extend(crash.and_then(|crash| crash.no_core.clone()).filter(|_| place.is_none()));
+    seen.details.extend(crash.and_then(|crash| stacks::why_no_core(step, crash)).filter(|_| place.is_none()));
 }
 
 /// What became of the other ranks.

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
-use mpi_check_analysis::stacks::place;
+use mpi_check_analysis::stacks::parse_backtrace;
 use mpi_check_tests::{MPICH4, OMPI4, Program};
 
-use super::Running;
-use crate::unwind::{CoreSearch, Crash, LoadedModule, Tracer, Unwinder, find_core};
+use super::{Running, place, unwinder};
+use crate::unwind::{CoreSearch, Crash, LoadedModule, Tracer, find_core};
 
 const IN_STORE: &str = "at store (crashes.c:13), called from crash (crashes.c:14)";
 
@@ -22,7 +22,7 @@ fn crashes(flags: &str) -> String {
 fn traced(program: &str, how: &str) -> (Crash, std::process::ExitStatus) {
     let folder = tempfile::tempdir().unwrap();
     let mut process = Running::start(Command::new(program).arg(how).current_dir(&folder).stderr(Stdio::null()));
-    let tracer = Tracer::attach(&Unwinder::default(), process.pid()).unwrap();
+    let tracer = Tracer::attach(&unwinder(), process.pid()).unwrap();
     let status = process.finish();
     (tracer.crash().unwrap(), status)
 }
@@ -33,7 +33,7 @@ fn printed(program: &str, how: &str) -> String {
 }
 
 fn resolved(text: &str, modules: &[LoadedModule]) -> String {
-    place(&Unwinder::default().resolve(text, modules)).unwrap_or_else(|| panic!("no place in {text}"))
+    place(&unwinder().resolve(&parse_backtrace(text), modules)).unwrap_or_else(|| panic!("no place in {text}"))
 }
 
 #[test]
@@ -124,19 +124,19 @@ fn a_core_file_shows_the_crash_behind_the_handler() {
     };
     install("-O0");
     let core = core_of(folder.path(), "handler");
-    let crash = Unwinder::default().crash_in_core(&core).unwrap();
+    let crash = unwinder().crash_in_core(&core).unwrap();
     assert_eq!((crash.signal, place(&crash.frames)), (libc::SIGABRT, Some(IN_STORE.into())));
 
-    let (unwinder, mut bytes) = (Unwinder::default(), fs::read(&core).unwrap());
-    assert!(unwinder.read_core(&bytes[..bytes.len() / 2]).unwrap_err().to_string().contains("cut short"));
+    let (reader, mut bytes) = (unwinder(), fs::read(&core).unwrap());
+    assert!(reader.read_core(&bytes[..bytes.len() / 2]).unwrap_err().to_string().contains("cut short"));
     // Each word of the headers and notes in turn is made huge.
     for at in (0..4096).step_by(8) {
         let word: Vec<u8> = bytes.splice(at..at + 8, [0xff; 8]).collect();
-        assert!(unwinder.read_core(&bytes).map_or(true, |crash| !crash.frames.is_empty()));
+        assert!(reader.read_core(&bytes).map_or(true, |crash| !crash.frames.is_empty()));
         bytes.splice(at..at + 8, word);
     }
 
     install("-O1");
-    let frames = Unwinder::default().crash_in_core(&core).unwrap().frames;
+    let frames = unwinder().crash_in_core(&core).unwrap().frames;
     assert!(place(&frames).unwrap().starts_with("at app+0x"), "{frames:?}");
 }

@@ -2,12 +2,26 @@
 
 mod crashes;
 mod harmless;
-mod ranks;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use mpi_check_analysis::stacks::{self, FrameExt};
+use mpi_check_model::frame::Frame;
 use rustix::process::{Pid, Signal, kill_process};
+
+use super::{DebugInfo, Unwinder};
+
+fn unwinder() -> Unwinder {
+    Unwinder::new(Frame::is_own)
+}
+
+/// With source lines.
+fn place(frames: &[Frame]) -> Option<String> {
+    let with_lines =
+        |frame: &Frame| Some(DebugInfo::open(frame.module.as_ref()?, frame.build.as_ref()?)?.frames(frame));
+    stacks::place(&frames.iter().flat_map(|frame| with_lines(frame).unwrap_or(vec![frame.clone()])).collect::<Vec<_>>())
+}
 
 /// A process with pipes for input and output, which is ended when the test ends.
 struct Running(Child);

@@ -3,8 +3,12 @@
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
+use mpi_check_analysis::stacks::parse_backtrace;
 use mpi_check_host::unwind::{CoreSearch, LoadedModule, Unwinder, find_core};
 use mpi_check_model::record::{Crash, Exit, Group, Node, Record, Setup};
+
+use super::lines::add_lines_to;
+use super::unwinder::unwinder;
 
 /// The signals that leave a backtrace or a core file: SIGILL to SIGFPE, and SIGSEGV.
 fn has_crashed(group: &Group) -> bool {
@@ -16,7 +20,13 @@ fn has_crashed(group: &Group) -> bool {
     matches!(signal, 4..=8 | 11)
 }
 
+/// Also gives file and line to the crashes that `trace` has caught.
 pub fn locate_crash(step: &mut Record) {
+    add_first_crash(step);
+    add_lines_to(step.crashes.iter_mut().map(|crash| (&mut crash.frames, 0)).collect());
+}
+
+fn add_first_crash(step: &mut Record) {
     let failed = step.groups().filter(|(_, group)| {
         group.status.is_failure() && group.status.real_exit() != Some(Exit::Signal(libc::SIGKILL))
     });
@@ -29,10 +39,11 @@ pub fn locate_crash(step: &mut Record) {
         return;
     };
     let Some(setup) = step.setups.get(group.setup) else { return };
-    let unwinder = Unwinder::default();
+    let unwinder = unwinder();
     let printed =
         [&group.stderr, &group.stdout, &step.launcher_output].into_iter().take(if has_crashed(group) { 3 } else { 1 });
-    let frames = printed.map(|text| unwinder.resolve(text, &modules(setup))).find(|frames| !frames.is_empty());
+    let frames =
+        printed.map(|text| unwinder.resolve(&parse_backtrace(text), &modules(setup))).find(|frames| !frames.is_empty());
     let mut crash = Crash { rank, frames: frames.unwrap_or_default(), ..Crash::default() };
     if has_crashed(group) {
         read_core(&unwinder, &mut crash, node, group, setup);
@@ -62,14 +73,11 @@ fn read_core(unwinder: &Unwinder, crash: &mut Crash, node: &Node, group: &Group,
         pattern,
         started: UNIX_EPOCH + Duration::from_micros(life.1),
     };
-    let file = match find_core(&search) {
-        Ok(file) => file,
-        Err(why) => return crash.no_core = Some(why),
-    };
+    let Some(file) = find_core(&search) else { return crash.core_is_missing = true };
     // Where the pattern has no pid, the file may be another rank's.
     if let Some(found) = unwinder.crash_in_core(&file).ok().filter(|found| found.pid == life.0) {
         crash.core_file = Some(file.to_string_lossy().into_owned());
-        if crash.frames.iter().all(|frame| frame.line.is_none()) {
+        if crash.frames.iter().all(|frame| frame.line.is_none() && frame.build.is_none()) {
             crash.frames = found.frames;
         }
     }

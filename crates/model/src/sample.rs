@@ -1,0 +1,206 @@
+//! A look at the threads of living ranks: raw frames, and how long nothing has changed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use mpi_check_protocol::Micros;
+use serde::{Deserialize, Serialize};
+
+use crate::frame::Frame;
+use crate::is_default;
+use crate::rankset::RankSet;
+
+/// Ranks that compute are all somewhere else. Beyond this many places, a joined sample keeps only that they moved.
+const MOST_MOVING_GROUPS: usize = 256;
+
+/// One node's look, or those of many nodes joined.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    pub taken: Micros,
+    pub reason: Reason,
+    /// The site's `hang_after` at the time; `None` is never.
+    pub hang_after: Option<Micros>,
+    pub groups: Vec<RankGroup>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unreadable: Vec<Unreadable>,
+    /// Bytes a second through the node's fabric ports, whoever sent them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fabric_rate: u64,
+    /// The ranks may talk to processes outside the step, as after `MPI_Comm_spawn` or `MPI_Comm_connect`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_outside_peers: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    /// The user asked.
+    Asked,
+    /// A rank is gone, or has printed an error.
+    #[default]
+    Suspicion,
+    TimeLimit,
+    /// No rank of the node moves.
+    Stall,
+}
+
+/// Ranks whose threads are at the same places.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RankGroup {
+    pub ranks: RankSet,
+    pub nodes: Vec<String>,
+    /// The main one first, and like ones once.
+    pub threads: Vec<Thread>,
+    /// How long no call has returned, no thread or child has worked, and no data has moved. 0 for ranks that move.
+    pub still_for: Micros,
+    /// The sum over the ranks of a hash of their callers' variables.
+    pub digest: u32,
+    /// What the ranks' calls wait for, where that could be read for sure.
+    #[serde(skip_serializing_if = "is_default")]
+    pub envelopes: Vec<Envelope>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    /// Empty where its stack could not be had.
+    pub frames: Vec<Frame>,
+    pub state: ThreadState,
+    /// How many of the innermost frames come and go while a library spins. They differ among like threads.
+    #[serde(skip_serializing_if = "is_default")]
+    pub varying: usize,
+    /// A breakpoint showed that its call never returned. Without one, only its callers' variables were compared.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_breakpoint: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ThreadState {
+    /// On a CPU, or ready for one.
+    #[default]
+    Running,
+    Asleep,
+    /// Waiting for a disk or a file server.
+    Disk,
+    /// Suspended, or held by a debugger.
+    Stopped,
+}
+
+/// The other end of one rank's send or receive. `peer` is a rank of the step, not of a smaller communicator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Envelope {
+    pub rank: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub peer: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tag: Option<i32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unreadable {
+    pub ranks: RankSet,
+    pub why: String,
+}
+
+/// What stacks must share to be at one place.
+pub type CallPath<'a> = Vec<(Option<&'a str>, u64, Option<u32>)>;
+
+/// Where exactly a thread is in its innermost function is chance.
+pub fn call_path(frames: &[Frame]) -> CallPath<'_> {
+    let mut path: CallPath = frames
+        .iter()
+        .map(|frame| (frame.function.as_deref().or(frame.module.as_deref()), frame.offset, frame.line))
+        .collect();
+    if let Some(innermost) = path.first_mut() {
+        *innermost = (innermost.0, 0, None);
+    }
+    path
+}
+
+impl Thread {
+    /// Equal for threads that are stored once.
+    pub fn place(&self) -> (CallPath<'_>, Option<ThreadState>, bool) {
+        let steady = self.frames.get(self.varying..).unwrap_or_default();
+        let state = Some(self.state).filter(|&state| self.varying == 0 || state == ThreadState::Stopped);
+        (call_path(steady), state, self.has_breakpoint)
+    }
+}
+
+impl RankGroup {
+    /// One group for all of these, with the threads of the first.
+    pub fn join(groups: &[&RankGroup]) -> RankGroup {
+        let mut nodes: Vec<&String> = groups.iter().flat_map(|group| &group.nodes).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        RankGroup {
+            ranks: RankSet::union(groups.iter().map(|group| &group.ranks)),
+            nodes: nodes.into_iter().cloned().collect(),
+            threads: groups.first().map(|group| group.threads.clone()).unwrap_or_default(),
+            still_for: groups.iter().map(|group| group.still_for).min().unwrap_or(0),
+            digest: groups.iter().fold(0, |sum, group| sum.wrapping_add(group.digest)),
+            envelopes: groups.iter().flat_map(|group| &group.envelopes).copied().collect(),
+        }
+    }
+}
+
+impl Sample {
+    /// Joins what was seen at about the same time, so that like ranks are stored once. `None` if there is nothing.
+    pub fn join(samples: &[Sample]) -> Option<Sample> {
+        let latest = samples.iter().max_by_key(|sample| sample.taken)?;
+        let mut places: HashMap<_, Vec<&RankGroup>> = HashMap::new();
+        for group in samples.iter().flat_map(|sample| &sample.groups) {
+            let threads: Vec<_> = group.threads.iter().map(Thread::place).collect();
+            places.entry((threads, group.still_for > 0)).or_default().push(group);
+        }
+        let mut groups: Vec<RankGroup> = places.values().map(|like| RankGroup::join(like)).collect();
+        groups.sort_by_cached_key(|group| (group.still_for == 0, u64::MAX - group.ranks.len(), group.ranks.first()));
+        let kept = groups.partition_point(|group| group.still_for > 0) + MOST_MOVING_GROUPS;
+        if groups.len() > kept + 1 {
+            let rest = RankGroup::join(&groups[kept..].iter().collect::<Vec<_>>());
+            groups.splice(kept.., [RankGroup { threads: vec![Thread::default()], ..rest }]);
+        }
+        let mut reasons: BTreeMap<&str, Vec<&RankSet>> = BTreeMap::new();
+        for Unreadable { ranks, why } in samples.iter().flat_map(|sample| &sample.unreadable) {
+            reasons.entry(why).or_default().push(ranks);
+        }
+        let unreadable = |(why, ranks): (&str, _)| Unreadable { ranks: RankSet::union(ranks), why: why.to_owned() };
+        Some(Sample {
+            taken: latest.taken,
+            reason: latest.reason,
+            hang_after: latest.hang_after,
+            groups,
+            unreadable: reasons.into_iter().map(unreadable).collect(),
+            fabric_rate: samples.iter().map(|sample| sample.fabric_rate).max()?,
+            has_outside_peers: samples.iter().any(|sample| sample.has_outside_peers),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(rank: u32, functions: [&str; 2], varying: usize, still_for: Micros) -> Sample {
+        let frames = functions.map(|name| Frame { function: Some(name.into()), ..Frame::default() }).into();
+        let threads = vec![Thread { frames, varying, ..Thread::default() }];
+        let group = RankGroup { ranks: RankSet::one(rank), threads, still_for, ..RankGroup::default() };
+        Sample { groups: vec![group], ..Sample::default() }
+    }
+
+    #[test]
+    fn ranks_in_one_call_are_stored_once_wherever_they_spin() {
+        let nodes = [node(0, ["poll", "MPI_Recv"], 1, 9), node(1, ["progress", "MPI_Recv"], 1, 7)];
+        let groups = Sample::join(&nodes).unwrap().groups;
+        assert_eq!((groups.len(), groups[0].ranks.to_string(), groups[0].still_for), (1, "0-1".into(), 7));
+    }
+
+    #[test]
+    fn a_huge_step_that_computes_stays_small_and_loses_no_rank() {
+        let nodes: Vec<Sample> = (0..5000).map(|rank| node(rank, [&format!("f{rank}"), "main"], 0, 0)).collect();
+        let groups = Sample::join(&nodes).unwrap().groups;
+        assert_eq!(groups.len(), MOST_MOVING_GROUPS + 1);
+        assert_eq!(RankSet::union(groups.iter().map(|group| &group.ranks)), RankSet::world(5000));
+    }
+}

@@ -1,0 +1,176 @@
+//! The thread that watches, and the handle through which the node's watcher talks to it.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use mpi_check_host::process::threads::own_cpu_time;
+use mpi_check_host::unwind;
+use mpi_check_model::sample::{Reason, Sample};
+use mpi_check_model::workload::RankProcess;
+
+use super::node::NodeWatch;
+use super::rank::Depth;
+use super::schedule::{Schedule, Stillness};
+
+/// Short launches are over before the first look.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+/// The time between the two looks that answer a request.
+const REQUEST_SPAN: Duration = Duration::from_millis(1100);
+/// A stall that has lasted this long is remembered for the verdict.
+const SHORTEST_STALL: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    /// The answer to a request.
+    Sampled(Sample),
+    /// No living rank of the node has moved for `hang_after`.
+    Stalled(Sample),
+    /// That is no longer so.
+    Moving,
+}
+
+enum Order {
+    Ranks(Vec<RankProcess>),
+    Request(Reason),
+}
+
+/// All methods return at once. Watching ends when this is dropped.
+pub struct ProgressWatch {
+    orders: Sender<Order>,
+    stall: Arc<Mutex<Option<Sample>>>,
+}
+
+impl ProgressWatch {
+    pub fn start(
+        node: String,
+        hang_after: Option<Duration>,
+        tell: impl Fn(Progress) + Send + 'static,
+    ) -> ProgressWatch {
+        let ((orders, received), stall) = (mpsc::channel(), Arc::default());
+        let shared = Arc::clone(&stall);
+        let watch = move || {
+            let (node, schedule) = (NodeWatch::new(node, hang_after), Schedule::new(hang_after));
+            Watching { node, schedule, hang_after, tell, stall: shared, full_looks: None, is_told: false }
+                .run(&received);
+        };
+        if let Err(error) = thread::Builder::new().name("progress".into()).spawn(watch) {
+            log::debug!("progress is not watched: {error}");
+        }
+        ProgressWatch { orders, stall }
+    }
+
+    /// To be called whenever the living ranks change.
+    pub fn set_ranks(&self, ranks: Vec<RankProcess>) {
+        let _ = self.orders.send(Order::Ranks(ranks));
+    }
+
+    /// Answered with [`Progress::Sampled`], after a second or so.
+    pub fn request(&self, reason: Reason) {
+        let _ = self.orders.send(Order::Request(reason));
+    }
+
+    /// The latest sample, if the node was stalled, however briefly, when its ranks were last seen alive.
+    pub fn stalled_now(&self) -> Option<Sample> {
+        self.stall.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+struct Watching<Tell> {
+    node: NodeWatch,
+    schedule: Schedule,
+    hang_after: Option<Duration>,
+    tell: Tell,
+    stall: Arc<Mutex<Option<Sample>>>,
+    /// The first and the last of the looks at all ranks, while they are followed.
+    full_looks: Option<(Instant, Instant)>,
+    is_told: bool,
+}
+
+impl<Tell: Fn(Progress)> Watching<Tell> {
+    fn run(mut self, orders: &Receiver<Order>) {
+        let (mut next_tick, mut idle_event) = (Instant::now() + FIRST_LOOK, None);
+        loop {
+            let first = match orders.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            let mut requests = Vec::new();
+            for order in first.into_iter().chain(orders.try_iter()) {
+                match order {
+                    Order::Ranks(ranks) => self.node.set_ranks(ranks),
+                    Order::Request(reason) => requests.push(reason),
+                }
+            }
+            if !requests.is_empty() {
+                self.answer(&requests);
+            } else if Instant::now() < next_tick {
+                continue;
+            } else if self.node.has_ranks() {
+                idle_event.get_or_insert_with(|| {
+                    unwind::idle_event().inspect_err(|error| log::debug!("no perf events: {error}"))
+                });
+                // We were suspended along with the job, so that time does not count.
+                if next_tick.elapsed() > self.schedule.tick().max(Duration::from_secs(2)) {
+                    self.node.forget();
+                }
+                self.tick();
+            }
+            next_tick = Instant::now() + self.schedule.tick();
+        }
+    }
+
+    fn tick(&mut self) {
+        let of_sentinel = self.node.look_at_sentinel();
+        self.full_looks.take_if(|_| !self.node.follows_all());
+        let still = of_sentinel.map(|of_sentinel| Stillness {
+            of_sentinel,
+            followed: self.full_looks.map(|(first, last)| (first.elapsed(), last.elapsed())),
+            of_node: self.node.still_since().map(|since| since.elapsed()),
+            is_told: self.is_told,
+        });
+        let (is_full, before) = (still.is_some_and(|still| self.schedule.is_full_look_due(&still)), own_cpu_time());
+        if is_full {
+            self.node.look_for_motion();
+            self.note_full_look();
+        }
+        self.judge(is_full);
+        self.schedule.account(self.schedule.tick(), if is_full { own_cpu_time() - before } else { Duration::ZERO });
+    }
+
+    fn note_full_look(&mut self) {
+        let now = Instant::now();
+        self.full_looks = self.node.follows_all().then(|| (self.full_looks.map_or(now, |(first, _)| first), now));
+    }
+
+    fn answer(&mut self, requests: &[Reason]) {
+        let depth = if requests.contains(&Reason::Asked) { Depth::MayStop } else { Depth::AllThreads };
+        self.node.look_at_all(depth);
+        if self.node.still_since().is_none_or(|since| since.elapsed() < REQUEST_SPAN) {
+            thread::sleep(REQUEST_SPAN);
+            self.node.look_at_all(depth);
+        }
+        self.note_full_look();
+        self.judge(true);
+        requests.iter().for_each(|&reason| (self.tell)(Progress::Sampled(self.node.sample(reason))));
+    }
+
+    /// Only a look at all ranks can begin a stall; any look can end one.
+    fn judge(&mut self, saw_all: bool) {
+        let still = self.node.still_since().map(|since| since.elapsed());
+        let has_hung = self.hang_after.is_some_and(|limit| still.is_some_and(|time| time >= limit));
+        if still.is_none() && self.node.is_ending() {
+            return;
+        }
+        if saw_all || still.is_none() {
+            let sample = (has_hung || still >= Some(SHORTEST_STALL)).then(|| self.node.sample(Reason::Stall));
+            self.stall.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&sample);
+            match (std::mem::replace(&mut self.is_told, has_hung), sample.filter(|_| has_hung)) {
+                (false, Some(sample)) => (self.tell)(Progress::Stalled(sample)),
+                (true, None) => (self.tell)(Progress::Moving),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Looks up source lines in a child process. Debug information can be far larger than the memory that a job leaves
+//! free, and a child that runs out loses only the lines.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use mpi_check_host::process::cgroup::MemoryCgroup;
+use mpi_check_host::unwind::DebugInfo;
+use mpi_check_model::frame::Frame;
+use mpi_check_model::record::Record;
+use rustix::fs::MemfdFlags;
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
+
+const MOST_MEMORY: u64 = 1 << 30;
+const TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Gives file and line to the program's own frames in the record's samples. Where that fails, they keep their names.
+pub fn add_lines(record: &mut Record) {
+    let groups = record.samples.iter_mut().flat_map(|sample| &mut sample.groups);
+    add_lines_to(
+        groups.flat_map(|group| &mut group.threads).map(|thread| (&mut thread.frames, thread.varying)).collect(),
+    );
+}
+
+/// Each stack comes with how many of its innermost frames to leave as they are.
+pub(super) fn add_lines_to(stacks: Vec<(&mut Vec<Frame>, usize)>) {
+    let frames = stacks.iter().flat_map(|(frames, skipped)| frames.iter().skip(*skipped));
+    let wanted: HashSet<&Frame> = frames.filter(|frame| frame.build.is_some()).collect();
+    if wanted.is_empty() {
+        return;
+    }
+    let found = match ask_child(&wanted) {
+        Ok(found) => found,
+        Err(error) => return log::debug!("no source lines: {error}"),
+    };
+    log::debug!("looked up {} of {} frames in debug information", found.len(), wanted.len());
+    for (frames, skipped) in stacks {
+        let with_lines = |(depth, frame): (usize, Frame)| {
+            found.get(&frame).filter(|_| depth >= skipped).cloned().unwrap_or(vec![frame])
+        };
+        *frames = mem::take(frames).into_iter().enumerate().flat_map(with_lines).collect();
+    }
+}
+
+/// As much as the child answered before it ended, or its time did.
+fn ask_child(frames: &HashSet<&Frame>) -> io::Result<HashMap<Frame, Vec<Frame>>> {
+    let in_memory = || rustix::fs::memfd_create("lines", MemfdFlags::CLOEXEC).map(File::from);
+    let (mut question, mut answers) = (in_memory()?, in_memory()?);
+    question.write_all(&serde_json::to_vec(frames)?)?;
+    question.rewind()?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg("lines").env_clear().stdin(question).stdout(answers.try_clone()?).stderr(Stdio::null());
+    let (mut child, started) = (command.spawn()?, Instant::now());
+    // A caller that reaps all its children may have taken the status, which is an error here.
+    while let Ok(None) = child.try_wait() {
+        if started.elapsed() > TIMEOUT {
+            child.kill()?;
+            // A frozen file system may hold it for a long time yet.
+            thread::Builder::new().spawn(move || child.wait())?;
+            break;
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
+    answers.rewind()?;
+    Ok(serde_json::Deserializer::from_reader(io::BufReader::new(answers)).into_iter().map_while(Result::ok).collect())
+}
+
+/// The child: reads frames, and prints each with what it stands for.
+pub fn serve_lines() -> anyhow::Result<()> {
+    let free = MemoryCgroup::of(std::process::id()).and_then(|cgroup| cgroup.free());
+    let memory = free.map_or(MOST_MEMORY, |free| MOST_MEMORY.min(free / 2));
+    // If memory still runs out, the kernel should take us and not a rank.
+    fs::write("/proc/self/oom_score_adj", "1000").unwrap_or_else(|error| log::debug!("no OOM score: {error}"));
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    for (resource, most) in [(Resource::Data, memory), (Resource::Cpu, TIMEOUT.as_secs())] {
+        let most = Some(rustix::process::getrlimit(resource).maximum.map_or(most, |hard| hard.min(most)));
+        rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most })?;
+    }
+    let mut frames: Vec<Frame> = serde_json::from_reader(io::stdin().lock())?;
+    // Small modules first, so that one which is too large costs only its own lines.
+    let size = |frame: &Frame| Some(fs::metadata(frame.module.as_ref()?).ok()?.len());
+    frames.sort_by_cached_key(|frame| (size(frame), frame.module.clone(), frame.build.clone()));
+    for same in frames.chunk_by(|a, b| (&a.module, &a.build) == (&b.module, &b.build)) {
+        let (Some(module), Some(build)) = (&same[0].module, &same[0].build) else { continue };
+        let Some(debug) = DebugInfo::open(module, build) else { continue };
+        for frame in same {
+            writeln!(io::stdout(), "{}", serde_json::to_string(&(frame, debug.frames(frame)))?)?;
+        }
+    }
+    Ok(())
+}
