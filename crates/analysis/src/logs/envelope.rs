@@ -66,7 +66,8 @@ pub fn rule_for<'a>(signatures: &'a Signatures, text: &str, frames: &str) -> Opt
 }
 
 fn tells_why(hit: &Hit) -> bool {
-    hit.role == Role::Cause && [weight::PRECISE, weight::TRANSPORT, weight::LOST_PEER].contains(&hit.signature.weight)
+    let weights = [weight::PRECISE, weight::MESSAGE, weight::TRANSPORT, weight::LOST_PEER];
+    hit.role == Role::Cause && weights.contains(&hit.signature.weight) && !hit.signature.is_envelope()
 }
 
 /// The envelope's line, and those after it that go on with its message.
@@ -81,7 +82,9 @@ fn message(lines: &[Line], at: usize, quote: Quote) -> Vec<usize> {
         Quote::Paragraph | Quote::Prefixed => !line.flat.is_empty() && !line.is_rule(),
     };
     let rest = following(lines, at).take(FRAME_LINES).take_while(|(_, line)| goes_on(line));
-    let rest = rest.filter(|(_, line)| !line.flat.is_empty() && !line.is_frame()).map(|(index, _)| index);
+    // In a box, what follows the first paragraph is the same for every error.
+    let rest = rest.skip_while(|(_, line)| line.flat.is_empty()).take_while(|(_, line)| !line.flat.is_empty());
+    let rest = rest.filter(|(_, line)| !line.is_frame()).map(|(index, _)| index);
     [at].into_iter().chain(rest).take(MESSAGE_LINES).collect()
 }
 

@@ -53,6 +53,10 @@ fn mark_followers(hits: &mut [Hit]) {
             hit.ranks.first().into_iter().for_each(|rank| survivors.insert(rank));
             hit.ranks = hit.capture("peer").and_then(|peer| peer.parse().ok()).unwrap_or_default();
         }
+        if signature.code == "stalled" {
+            // Who times out is one of those that waited.
+            hit.ranks = RankSet::default();
+        }
         closed |= signature.closes && hit.role == Role::Cause;
         if matches!(hit.role, Role::Cause | Role::Fallout) {
             earlier.insert(&signature.code);

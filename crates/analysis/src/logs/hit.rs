@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 use mpi_check_model::observation::Role;
 use mpi_check_model::rankset::RankSet;
@@ -94,6 +95,11 @@ pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
             continue;
         }
         let mut matches: Vec<_> = signatures.matches(&line.flat).collect();
+        // An exception of any name is the first line after a traceback's frames.
+        if matches.iter().all(|&(id, _)| !signatures.all[id].is_envelope()) && ends_traceback(lines, at) {
+            let is_exception = |(_, it): &(usize, &Signature)| it.is_envelope() && it.quote == Quote::Traceback;
+            matches.extend(signatures.all.iter().enumerate().find(is_exception).map(|(id, it)| (id, &it.patterns[0])));
+        }
         matches.retain(|&(id, _)| !(line.is_prose && signatures.all[id].general));
         matches.sort_by_key(|&(id, _)| (precedence(&signatures.all[id]), id));
         let around = |reach: usize| &lines[at.saturating_sub(reach)..lines.len().min(at + reach + 1)];
@@ -150,20 +156,29 @@ pub fn find<'a>(signatures: &'a Signatures, lines: &[Line]) -> Vec<Hit<'a>> {
     hits
 }
 
+fn ends_traceback(lines: &[Line], at: usize) -> bool {
+    static EXCEPTION: LazyLock<Pattern> =
+        LazyLock::new(|| Pattern::new(r"^([a-z_][\w.]*\.)?[A-Z]\w*[a-z][A-Z]\w*(: |$)"));
+    let mut frame = lines[..at].iter().rev().take(3).take_while(|line| line.body().starts_with(' '));
+    frame.any(|line| line.flat.starts_with("File \"")) && EXCEPTION.is_match(lines[at].body())
+}
+
 /// Two ranks' copies of a line differ in their numbers, and in one word at most, such as a host name.
 fn are_alike(a: &Line, b: &Line) -> bool {
     let (a, b) = (a.flat.split(' '), b.flat.split(' '));
     a.clone().count() == b.clone().count() && a.zip(b).filter(|(a, b)| shape(a) != shape(b)).count() <= 1
 }
 
-/// The lowest wins: the site's own, the specific, the conditional, the harmless, a reason, fallout, and then the heaviest.
+/// The lowest wins: the site's own, the specific, the conditional, the harmless, a reason, fallout, the heaviest,
+/// and a message before its envelope.
 fn precedence(signature: &Signature) -> impl Ord + use<> {
     let Signature { is_sites_own, general, role, weight, .. } = *signature;
+    let is_conditional = signature.has_condition() && !signature.is_envelope();
     let kind = match role {
         Role::Harmless | Role::Warning => 0,
         Role::Cause if weight >= weight::MESSAGE && !general => 1,
         Role::Fallout => 2,
         Role::Cause => 3,
     };
-    (!is_sites_own, general, !signature.has_condition(), kind, Reverse(weight))
+    (!is_sites_own, general, !is_conditional, kind, Reverse(weight), signature.is_envelope())
 }

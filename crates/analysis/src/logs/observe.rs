@@ -89,7 +89,8 @@ fn observation(lines: &[Line], group: &[&Hit], cite: &dyn Fn(&Line) -> String) -
 
     let confidence = alike.iter().map(|hit| hit.signature.confidence).max().unwrap_or(signature.confidence);
     let is_general = alike.iter().all(|hit| hit.is_general());
-    let confidence = if is_general { confidence.min(Confidence::Likely) } else { confidence };
+    let confidence =
+        if is_general || signature.is_envelope() { confidence.min(Confidence::Likely) } else { confidence };
     let place = speaker.capture("place").map(|place| format!("at {place}"));
     let summary = match first.role {
         Role::Warning | Role::Harmless if signature.role != first.role => {

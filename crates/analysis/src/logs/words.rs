@@ -26,7 +26,7 @@ static COMPLAINT: LazyLock<Pattern> = LazyLock::new(|| {
 /// A complaint that says by itself that something failed. The others need a report of the program's end.
 static ALARM: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
-        r"(?i)\b(error|fatal|fail(ed|ure)|cannot|can't|can not|could not|couldn't|unable to|invalid|illegal|not found|no such",
+        r"(?i)(^\W*|: |internal |an )error\b|\berror( ?[:!]| (in|on|while|during|\w+ing)\b)|\b(fatal|fail(ed|ure)|cannot|can't|can not|could not|couldn't|unable to|invalid|illegal|not found|no such",
         r"|abort(ed|ing)|giving up|denied|not enough|diverged|blew up|bailing|panic|exception|did not converge)\b",
     ))
 });
@@ -64,10 +64,10 @@ static TIMING: LazyLock<Pattern> = LazyLock::new(|| {
 
 static WORK: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"(?i)[g-wyz].*\b\d|\b\d.*[g-wyz]"));
 
-/// What job scripts and epilogues print whatever happened.
+/// What job scripts and epilogues print whatever happened, and the hints that follow an error.
 static EPILOGUE: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(
-        r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b",
+        r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b|^(set|please|see|use|try|for|if|check) [a-z]",
     )
 });
 
@@ -90,7 +90,7 @@ pub fn own_lines(lines: &[Line], hits: &[Hit]) -> Vec<usize> {
     let mut rows_left = 0;
     for (line, is_own) in lines.iter().zip(&mut is_own) {
         rows_left = if SUMMARY.is_match(&line.flat) { SUMMARY_LINES } else { rows_left.saturating_sub(1) };
-        *is_own &= rows_left == 0 || is_complaint(line);
+        *is_own &= rows_left == 0 || is_alarm(line);
     }
     for hit in
         hits.iter().filter(|hit| hit.role != Role::Cause || hit.signature.weight != weight::MESSAGE || hit.is_mild())
