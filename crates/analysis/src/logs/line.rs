@@ -20,7 +20,7 @@ static DECORATION: LazyLock<Pattern> = LazyLock::new(|| {
 /// The rank labels of `srun -l`, Hydra, Open MPI, PyTorch and PALS.
 static LABEL: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(
-        r"^( *(\d{1,6}|-1):(\s|$)|\[\d{1,6}\]( |$)|\[[\w@.-]+,\d+\] ?<std(out|err)>: ?|\[rank\d+\]: ?|(nid|x\d)[\w.-]+ \d+: )",
+        r"^( *(\d{1,6}|-1):(\s|$)|\[\d{1,6}\]( |$)|\[[\w@.-]+,\d+\] ?<std(out|err)>: ?|\[rank\d+\]: ?|((nid|x\d)[\w.-]+|[a-z][\w-]*\d(\.[a-z][\w-]*){2,}) \d+: )",
     )
 });
 
@@ -139,6 +139,7 @@ mod tests {
             ("[1,7]<stderr>:It broke", Some(7)),
             ("[prterun-n1-99@1,7]<stderr>: It broke", Some(7)),
             ("[rank5]: It broke", Some(5)),
+            ("n12.hsn.example.org 8: It broke", Some(8)),
             ("117:It broke", Some(117)),
             ("-1:\tIt broke", None),
         ] {

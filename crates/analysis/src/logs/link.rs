@@ -73,6 +73,9 @@ fn read_fallout(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
     if seen.iter().any(|seen| matches!(seen.role, Role::Cause | Role::Warning)) {
         return;
     }
+    if seen.iter().flat_map(|seen| &seen.evidence).any(|quote| quote.text.contains("DUE TO TASK FAILURE")) {
+        return;
+    }
     let mut fallout = seen.iter().filter(|seen| seen.role == Role::Fallout);
     let hint = fallout.find_map(|seen| Some((seen, HINTS.iter().find(|hint| hint.0 == seen.code)?.1)));
     if let Some((fallout, code, entry)) = hint.and_then(|(seen, code)| Some((seen, code, catalogue.get(code)?))) {

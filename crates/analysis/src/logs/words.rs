@@ -27,7 +27,7 @@ static COMPLAINT: LazyLock<Pattern> = LazyLock::new(|| {
 static ALARM: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
         r"(?i)(^\W*|: |internal |an )error\b|\berror( ?[:!]| (in|on|while|during|\w+ing)\b)|\b(fatal|fail(ed|ure)|cannot|can't|can not|could not|couldn't|unable to|invalid|illegal|not found|no such",
-        r"|abort(ed|ing)|giving up|denied|not enough|diverged|blew up|bailing|panic|exception|did not converge)\b",
+        r"|abort(ed|ing)|giving up|denied|not enough|exceeds|too (many|few|large|big|small)|diverged|blew up|bailing|panic|exception|did not converge)\b",
     ))
 });
 
@@ -70,6 +70,8 @@ static EPILOGUE: LazyLock<Pattern> = LazyLock::new(|| {
         r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b|^(set|please|see|use|try|for|if|check) [a-z]",
     )
 });
+
+static DATED: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"\d\d:\d\d:\d\d [A-Z ]*\d{4}$"));
 
 /// How launchers and MPI libraries start their lines.
 static MACHINERY: LazyLock<Pattern> = LazyLock::new(|| {
@@ -221,7 +223,8 @@ fn is_complaint(line: &Line) -> bool {
 /// The line in which the program complains just before its end is reported, or as the very last thing in the log.
 pub fn complaint(lines: &[Line], hits: &[Hit], has_failed: bool) -> Option<usize> {
     let own = own_lines(lines, hits);
-    let complains = |index: &usize| is_complaint(&lines[*index]);
+    // A job script's line with the date says that the job failed, and not why.
+    let complains = |index: &usize| is_complaint(&lines[*index]) && !DATED.is_match(&lines[*index].flat);
     let Some(report) = hits.iter().find(|hit| hit.is_report()) else {
         let finished = hits.iter().any(|hit| hit.signature.code == FINISHED);
         let last = own.iter().copied().rfind(|&index| !TIMING.is_match(&lines[index].flat));
