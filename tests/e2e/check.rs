@@ -81,12 +81,11 @@ fn check_judges_every_launcher_and_program() {
             cluster.run(format!("test {} -ef {}", cause["fix"]["command"][0], program.mpiexec())).succeeds();
         }
     }
-    // That depends on the system's PMIx.
-    working.retain(|pair| *pair != (OMPI4, OMPI5));
-    assert_eq!(
-        working,
-        [(OMPI4, OMPI4), (OMPI5, OMPI4), (OMPI5, OMPI5), (MPICH4, MPICH4), (IMPI, MPICH4), (IMPI, IMPI)]
-    );
+    let mut expected =
+        vec![(OMPI4, OMPI4), (OMPI5, OMPI4), (OMPI5, OMPI5), (MPICH4, MPICH4), (IMPI, MPICH4), (IMPI, IMPI)];
+    let has_pmix_5 = cluster.run("grep -q PMIx_Argv_free /usr/lib/*/libpmix.so.2").status == 0;
+    expected.splice(1..1, has_pmix_5.then_some((OMPI4, OMPI5)));
+    assert_eq!(working, expected);
 }
 
 #[test]

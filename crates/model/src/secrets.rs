@@ -102,6 +102,11 @@ fn is_in_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.')
 }
 
+/// At most so many bytes, in whole characters.
+fn head(text: &str, bytes: usize) -> &str {
+    (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
 fn length_while(text: &str, holds: impl Fn(char) -> bool) -> usize {
     text.find(|c| !holds(c)).unwrap_or(text.len())
 }
@@ -167,7 +172,7 @@ fn secret_at(text: &str, name: Range<usize>) -> Option<Range<usize>> {
     let within = if let Some(address) = after.strip_prefix("://") {
         shifted(password_in_url(address)?, "://".len())
     } else if USER_OPTIONS.contains(&word) {
-        let value = value_in(after, after.starts_with([' ', '=']).then_some(1)?);
+        let value = value_in(head(after, 256), after.starts_with([' ', '=']).then_some(1)?);
         let user = length_while(&after[value.clone()], is_in_name);
         let password = value.start + user + 1..value.end;
         (after[value][user..].starts_with(':') && Secrecy::Likely.covers(&after[password.clone()]))
@@ -191,12 +196,7 @@ fn is_token_body(body: &str) -> bool {
 
 /// In `user:password@host/path` or `token@host/path`.
 fn password_in_url(address: &str) -> Option<Range<usize>> {
-    const LONGEST_LOGIN: usize = 1024;
-    let is_in_login = |&byte: &u8| !byte.is_ascii_whitespace() && byte != b'"';
-    let address =
-        str::from_utf8(&address.as_bytes()[..address.bytes().take(LONGEST_LOGIN).take_while(is_in_login).count()])
-            .ok()?;
-    let address = address.split("://").next()?;
+    let address = head(address, 1024).split(|c: char| c.is_whitespace() || c == '"').next()?.split("://").next()?;
     let (login, _) = address.split_once('@')?;
     let Some((user, _)) = login.split_once(':') else {
         return (!login.contains('/') && looks_random(login)).then_some(0..login.len());
@@ -231,7 +231,9 @@ fn named_value(before: &str, name: &str, after: &str) -> Option<Range<usize>> {
     let is_signed = ["sig", "key", "code"].contains(&name) || name.ends_with("ignature");
     let named = if in_query && is_signed { Secrecy::Certain } else { Secrecy::of(name)? };
     let scheme = ["Bearer ", "Basic ", "Token ", "token "].iter().find_map(|scheme| rest.strip_prefix(scheme));
-    let value = value_in(after, after.len() - scheme.unwrap_or(rest).len());
+    // Only the start decides, so that a line which is all names is not read to its end for each of them.
+    let start = after.len() - scheme.unwrap_or(rest).len();
+    let value = value_in(head(after, start + 128), start);
     let is_stated = match sign {
         // Not `Unexpected token: x`, `HF_TOKEN: unbound variable` or `/etc/passwd: denied`.
         Some(':') if unquoted.len() == after.len() && scheme.is_none() => {
@@ -243,15 +245,12 @@ fn named_value(before: &str, name: &str, after: &str) -> Option<Range<usize>> {
         None | Some(',') => is_option && !after[value.clone()].starts_with('-'),
         Some(_) => true,
     };
-    (if is_stated { named } else { Secrecy::Possible }).covers(&after[value.clone()]).then_some(value)
+    (if is_stated { named } else { Secrecy::Possible }).covers(&after[value]).then(|| value_in(after, start))
 }
 
 /// The value that starts at `start`, without its quotes and the punctuation after it.
 fn value_in(text: &str, start: usize) -> Range<usize> {
-    /// Keeps a line that is all names from being read again for each of them.
-    const LONGEST: usize = 8192;
-    let end = (start..=text.len().min(start + LONGEST)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(start);
-    let rest = &text[start..end];
+    let rest = &text[start..];
     if let Some(quote) = rest.chars().next().filter(|first| QUOTES.contains(first)) {
         return start + 1..start + 1 + length_while(&rest[1..], |c| c != quote && c != '\n');
     }

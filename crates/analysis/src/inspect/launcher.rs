@@ -49,9 +49,9 @@ impl ProcessContext<'_> {
         let bootstrap =
             launcher.bootstrap_variables.iter().find_map(|variable| self.environment.get(variable)).cloned();
         let open = |name: &str| self.dlopen(name, file, closure);
-        let build = Build::new(file, &launcher.companions, closure, self.environment, &open);
+        let holds = |test| Build::new(file, &launcher.companions, closure, self.environment, &open).passes(test);
         let variant =
-            launcher.variant.as_ref().filter(|variant| build.passes(&variant.when)).map(|variant| variant.name.clone());
+            launcher.variant.as_ref().filter(|variant| holds(&variant.when)).map(|variant| variant.name.clone());
         program.launches = Some(Launches { kind: launcher.kind.clone(), variant, bootstrap, ..Launches::default() });
     }
 

@@ -54,7 +54,7 @@ impl ProcessContext<'_> {
             build.component_folders = self.component_folders(base, library);
             let holds = |rule: &&Rule| build.passes(&rule.when) && !rule.unless.iter().any(|test| build.passes(test));
             let rules = lineage.iter().flat_map(|family| &family.rules);
-            identity.describe(family, &lineage, rules.filter(holds).collect(), |names| self.find_cure(names, &open));
+            identity.apply_rules(family, &lineage, rules.filter(holds).collect(), |names| self.find_cure(names, &open));
             identity.stack.version = build.version;
         }
         if let Some(facts) = stated {
@@ -100,7 +100,7 @@ impl ProcessContext<'_> {
 }
 
 impl Identity {
-    fn describe(
+    fn apply_rules(
         &mut self,
         family: &Family,
         lineage: &[&Family],
