@@ -40,6 +40,8 @@ const HARMLESS: [&str; 14] =
     ["no", "use", "ask", "per", "max", "next", "last", "eos", "bos", "pad", "unk", "sep", "cls", "mask"];
 /// They take `name:password`, as curl's do.
 const USER_OPTIONS: [&str; 3] = ["-u", "--user", "--proxy-user"];
+/// After these come a name and its value as two words, as in Hydra's `-genv HF_TOKEN X`.
+const DEFINING: [&str; 4] = ["-env", "-genv", "-mca", "setenv"];
 const QUOTES: [char; 2] = ['"', '\''];
 
 /// What a name says of its value.
@@ -143,7 +145,8 @@ pub fn mask_command(words: &mut [String]) {
     let mut option = String::new();
     for word in words {
         let (name, rest) = word.split_at(length_while(word, is_in_name));
-        let next_option = if name.starts_with('-') && rest.is_empty() { name.to_owned() } else { String::new() };
+        let takes_value = name.starts_with('-') || DEFINING.iter().any(|defining| option.ends_with(defining));
+        let next_option = if takes_value && rest.is_empty() { name.to_owned() } else { String::new() };
         match rest.strip_prefix('=') {
             _ if USER_OPTIONS.contains(&option.as_str()) && rest.len() > 1 && rest.starts_with(':') => {
                 *word = format!("{name}:{MASK}")
@@ -210,7 +213,8 @@ fn password_in_url(address: &str) -> Option<Range<usize>> {
 
 /// In `name=value`, `--name value`, `name: value`, and the same in JSON and in Python's lists.
 fn named_value(before: &str, name: &str, after: &str) -> Option<Range<usize>> {
-    let is_option = name.starts_with('-');
+    let is_defined = before.strip_suffix(' ').is_some_and(|before| DEFINING.iter().any(|word| before.ends_with(word)));
+    let is_option = name.starts_with('-') || is_defined;
     let unquoted = after.strip_prefix(QUOTES).unwrap_or(after);
     let at_sign = unquoted.trim_start_matches(' ');
     let sign = at_sign.chars().next().filter(|&sign| matches!(sign, '=' | ':') || (sign == ',' && is_option));
@@ -271,6 +275,7 @@ mod tests {
         for text in [
             "app --token=§ -n 2",
             "app --password § -v",
+            "mpiexec -genv HF_TOKEN § -genv OMP_NUM_THREADS 2 app; setenv DB_PASSWORD §",
             "app -db-pass \"§\"",
             "srun --export=ALL,API_TOKEN=§,OMP_NUM_THREADS=2 app",
             "+ env HF_TOKEN=§ PGPASSWORD='§' WANDB_KEY=§ app",
@@ -328,7 +333,7 @@ mod tests {
 
     #[test]
     fn a_word_of_a_command_goes_whole() {
-        let line = "env 'A_TOKEN=§' app --password '§' '--secret=§' -u 'ann:§' --key 3 --token -v in.dat";
+        let line = "mpirun -env B_TOKEN '§' -x C_TOKEN env 'A_TOKEN=§' app --password '§' '--secret=§' -u 'ann:§' --key 3 --token -v in.dat";
         let mut words = shlex::split(&line.replace('§', "two words")).unwrap();
         mask_command(&mut words);
         assert_eq!(words, shlex::split(&line.replace('§', MASK)).unwrap());
