@@ -118,3 +118,38 @@ fn an_abort_that_prints_nothing_is_no_cancellation() {
     cluster.run(format!("{} sh -c 'exec {} abort 1 2>/dev/null'", OMPI4.srun(), OMPI4.faults())).exits(7);
     assert_eq!(last_cause(&cluster)["class"], "app-error");
 }
+
+#[test]
+fn an_error_that_the_program_outlived_is_not_blamed() {
+    let cluster = Cluster::start();
+    let launch = format!("{} {}", MPICH4.srun(), applications(MPICH4));
+    expect(&cluster, format!("{launch} restart-abort 2"), "app-error", Some(2), "called MPI_Abort");
+    assert!(!last_cause(&cluster).to_string().contains("no restart file"));
+    for step in ["", ".0"] {
+        let running = cluster.spawn(format!("{launch} restart"));
+        running.wait_for("no restart file");
+        cluster.run(format!("scancel {}{step}", cluster.last_job())).succeeds();
+        running.wait().says("cancelled");
+        assert_cause(&last_cause(&cluster), "cancelled", None);
+    }
+}
+
+#[test]
+fn a_bad_argument_is_not_blamed_on_the_install() {
+    let cluster = Cluster::start();
+    for case in ["unset", "split"] {
+        expect(
+            &cluster,
+            format!("{} {} {case} 1", MPICH4.srun(), applications(MPICH4)),
+            "mpi-usage",
+            Some(1),
+            "MPI_Send",
+        );
+    }
+}
+
+#[test]
+fn a_killed_rank_is_named_although_srun_then_cancels_the_step() {
+    let cluster = Cluster::start();
+    expect(&cluster, format!("{} -K {} kill 3", MPICH4.srun(), MPICH4.faults()), "rank-crash", Some(3), "SIGKILL");
+}

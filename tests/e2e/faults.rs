@@ -1,6 +1,6 @@
 //! Every stack by every fault: the step ends by itself, and the verdict has the right rank and class.
 
-use mpi_check_tests::{Cluster, OMPI5, stacks};
+use mpi_check_tests::{Cluster, OMPI5, slurm_release, stacks};
 
 use crate::verdicts::{IMPATIENT, last_cause};
 
@@ -11,7 +11,9 @@ fn on_every_stack(fault: &str, first_rank: usize, class: &str) {
         let cause = last_cause(&cluster);
         // Slurm may kill Open MPI 5's ranks before the one that aborts has printed anything.
         if stack == OMPI5 && fault == "abort" && !ran.output().contains("MPI_ABORT") {
-            assert_eq!(cause["class"], class, "{ran}");
+            // From 26.05 on it sends SIGTERM first, which lets that rank exit with its code.
+            let has_exited = slurm_release() >= (26, 5) && cause["code"] == "nonzero-exit";
+            assert!(cause["code"] == "mpi-abort" || has_exited, "{cause:#}{ran}");
             continue;
         }
         let node = if rank == 3 { "n2" } else { "n1" };

@@ -1,6 +1,6 @@
 //! Programs behind scripts, interpreters and launchers, and several programs in one step.
 
-use mpi_check_tests::{Cluster, MPICH4, MPICH5, OMPI4, OMPI5, Stack};
+use mpi_check_tests::{Cluster, MPICH4, MPICH5, OMPI4, OMPI5, Stack, slurm_release};
 
 pub const MPI4PY: &str = "from mpi4py import MPI
 import time
@@ -72,7 +72,11 @@ fn a_launcher_under_srun() {
     let stuck = cluster.spawn(hydra);
     stuck.wait_for("can wait for ever");
     cluster.wait_until("squeue -h -t running | grep . && scancel --me");
-    stuck.wait();
+    let cancelled = stuck.wait();
+    // From 26.05 on, srun can exit with 0 here.
+    if slurm_release() < (26, 5) {
+        cancelled.fails();
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod healthy;
 mod hidden;
 mod injection;
 mod inspect;
+mod jobs;
 mod lab;
 mod libraries;
 mod manual;

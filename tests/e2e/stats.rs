@@ -2,6 +2,8 @@
 
 use mpi_check_tests::*;
 
+use crate::verdicts::applications;
+
 /// Gives the login host a /dev of its own, so that the machine's /dev/log is neither used nor replaced.
 const OWN_DEV: &str = "mkdir -p /run/dev/{shm,pts} && cp -a /dev/{null,zero,random,urandom,fd,std*} /run/dev \
     && mount --bind /dev/shm /run/dev/shm && mount --rbind /run/dev /dev";
@@ -19,13 +21,22 @@ fn a_site_learns_what_fails_and_nothing_of_its_users() {
     cluster.admin("login", format!("install -d -m 1777 {store} && {OWN_DEV}"));
     let syslog = cluster.shell("exec python3 -").user("root").stdin(SYSLOGD).spawn();
     syslog.wait_for("listening");
-    let crash =
-        |rank| format!("umask 077; cp {} secret; {} -K -J secret ./secret segv {rank}", MPICH4.faults(), MPICH4.srun());
+    let crash = |program: String, how: &str| {
+        let name = format!("secret-{how}");
+        format!("umask 077; cp {program} {name}; ulimit -s 8192; {} -K -J secret ./{name} {how} 3", MPICH4.srun())
+    };
     cluster.set_config(format!("store = '{store}'"));
-    cluster.run(crash(3)).fails().omits("--exclude");
+    cluster.run(crash(MPICH4.faults(), "segv")).fails().omits("--exclude");
     cluster.set_config(format!("store = '{store}'\nsyslog = true"));
-    cluster.run(crash(3)).fails().omits("--exclude");
-    cluster.run(crash(3)).fails().says("n2 also failed first in 2 of your earlier jobs").says("--exclude=n2");
+    cluster.run(crash(MPICH4.faults(), "segv")).fails().omits("--exclude");
+    // So far it may be one program's bug.
+    cluster.run(crash(MPICH4.faults(), "segv")).fails().omits("--exclude");
+    assert_eq!(cluster.json("mpi-check stats --json")["nodes"], json!([]));
+    cluster
+        .run(crash(applications(MPICH4), "overflow"))
+        .fails()
+        .says("n2 also failed first in 3 of your earlier jobs")
+        .says("--exclude=n2");
     let job = cluster.last_job();
     cluster.run("mpi-check explain").prints("--exclude=n2");
     let as_bob = |line: String| cluster.shell(line).user("bob").run();
@@ -35,7 +46,7 @@ fn a_site_learns_what_fails_and_nothing_of_its_users() {
     syslog.wait_for("code=ranks-alone");
     let logged = syslog.so_far();
     logged.prints(&format!("job={job} step=0 uid=61001 class=rank-crash code=segmentation-fault rank=3 node=n2"));
-    assert_eq!(logged.omits("secret").stdout.matches("event=step-failed").count(), 3, "{logged}");
+    assert_eq!(logged.omits("secret").stdout.matches("event=step-failed").count(), 4, "{logged}");
     as_bob(format!("cat {store}/*.summary")).succeeds().omits("secret").omits("alice");
 
     let junk = "own=$(echo 61002.*.summary); week=${own#*.}; cp 61001.$week 7.$week; mkfifo 61002.${week/./.a.}; \
@@ -44,19 +55,19 @@ fn a_site_learns_what_fails_and_nothing_of_its_users() {
     for user in ["root", "bob"] {
         let stats = cluster.shell("mpi-check stats --json").user(user).run().json();
         let total = &stats["total"];
-        assert_eq!(json!([total["steps"], total["failures"], total["users"], stats["skipped"]]), json!([5, 4, 2, 5]));
+        assert_eq!(json!([total["steps"], total["failures"], total["users"], stats["skipped"]]), json!([6, 5, 2, 5]));
         let cause = &stats["causes"][0];
         assert_eq!(
             json!([cause["class"], cause["code"], cause["failures"]]),
-            json!(["rank-crash", "segmentation-fault", 3])
+            json!(["rank-crash", "segmentation-fault", 4])
         );
-        assert_eq!(stats["nodes"], json!([{ "node": "n2", "failed_first": 3, "share": 1.5, "users": 1 }]));
+        assert_eq!(stats["nodes"], json!([{ "node": "n2", "failed_first": 4, "share": 2.0, "users": 1 }]));
     }
-    cluster.run("mpi-check stats").prints("4 of 5 steps at this site failed").prints("Open MPI 4").prints("main");
+    cluster.run("mpi-check stats").prints("5 of 6 steps at this site failed").prints("Open MPI 4").prints("main");
     let metrics = cluster.run("mpi-check stats --prometheus");
     metrics
         .prints("mpi_check_failures{class=\"rank-crash\",code=\"segmentation-fault\",mpi=\"MPICH ")
-        .prints("partition=\"main\"} 3\n");
+        .prints("partition=\"main\"} 4\n");
 }
 
 #[test]

@@ -20,6 +20,7 @@ __attribute__((noinline)) static int recurse(int depth) {
 
 int main(int argc, char **argv) {
     int rank, size, numbers[8] = {0};
+    MPI_Comm own;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -40,6 +41,13 @@ int main(int argc, char **argv) {
     }
     if (!strcmp(name, "abandon") && chosen) exit(3);
     if (!strcmp(name, "abandon")) compute(7), puts("own work done"), exit(0);
+    if (!strncmp(name, "restart", 7) && rank == 0) fputs("ERROR: no restart file\n", stderr);
+    if (!strncmp(name, "restart", 7)) MPI_Barrier(MPI_COMM_WORLD);
+    if (!strcmp(name, "restart-abort") && chosen) MPI_Abort(MPI_COMM_WORLD, 7);
+    if (!strcmp(name, "restart")) pause();
+    if (!strcmp(name, "unset") && chosen) MPI_Send(numbers, 1, MPI_INT, 0, 0, (MPI_Comm)0);
+    if (!strcmp(name, "split")) MPI_Comm_split(MPI_COMM_WORLD, rank, 0, &own);
+    if (!strcmp(name, "split") && chosen) MPI_Send(numbers, 1, MPI_INT, 1, 0, own);
     if (!strcmp(name, "litter") && chosen) fclose(fopen("/dev/shm/litter", "w")), raise(SIGKILL);
 
     MPI_Barrier(MPI_COMM_WORLD);

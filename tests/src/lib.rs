@@ -44,6 +44,13 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// Year and month of the Slurm that the clusters run.
+pub fn slurm_release() -> (u32, u32) {
+    let told = String::from_utf8(Command::new("slurmd").arg("-V").output().expect("slurmd runs").stdout).unwrap();
+    let mut numbers = told.split([' ', '.']).filter_map(|word| word.parse().ok());
+    numbers.next().zip(numbers.next()).unwrap_or_else(|| panic!("no release in {told:?}"))
+}
+
 /// Waits until a condition holds.
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {

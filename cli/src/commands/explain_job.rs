@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use mpi_check_analysis::diagnose::explain_step;
+use mpi_check_analysis::diagnose::{JobVerdict, JudgedStep, explain_job, explain_step};
 use mpi_check_analysis::history;
 use mpi_check_analysis::logs::Signatures;
 use mpi_check_model::record::{JobSpec, Record, StepKey};
-use mpi_check_model::verdict::{Outcome, Verdict};
+use mpi_check_model::verdict::{Finding, Outcome, Verdict};
 use mpi_check_monitor::jobs::Jobs;
 use mpi_check_monitor::sampling;
 use mpi_check_monitor::supervisor::locate_crash;
@@ -24,121 +24,177 @@ pub struct Explained {
 
 /// `None` if neither the store nor Slurm knows the job.
 pub fn explain(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Option<Explained>> {
-    let recorded = from_records(&jobs.keys(spec)?, jobs, signatures)?;
-    if recorded.as_ref().is_some_and(|Explained { verdict, .. }| {
-        verdict.cause.is_some() || verdict.outcome == Outcome::Running || spec.step.is_some()
-    }) {
-        return Ok(recorded);
+    let mut keys = jobs.keys(spec)?;
+    if keys.is_empty() {
+        return from_output(spec, jobs, signatures);
     }
-    // A job can fail outside all of its recorded steps.
-    match (from_output(spec, jobs, signatures, recorded.is_some()), recorded) {
-        (Ok(Some(explained)), recorded) => {
-            Ok(Some(Explained { step: recorded.and_then(|recorded| recorded.step), ..explained }))
-        }
-        (Err(error), None) => Err(error),
-        (_, recorded) => Ok(recorded.map(|recorded| Explained { subject: format!("job {spec}"), ..recorded })),
+    // The ID of an array stands for several jobs.
+    keys.sort_by(|a, b| (a.job.len(), &a.job).cmp(&(b.job.len(), &b.job)));
+    let mut best: Option<JobVerdict> = None;
+    let (mut failed_too, mut is_complete) = (Vec::new(), true);
+    for job in keys.chunk_by(|a, b| a.job == b.job) {
+        let Some(judged) = judge(job, jobs, signatures, spec.step.is_none(), |step| inspect(step, jobs))? else {
+            continue;
+        };
+        let matter = |job: &JobVerdict| {
+            let Verdict { cause, outcome, also, .. } = &job.verdict;
+            (cause.is_some(), *outcome == Outcome::Failed, *outcome == Outcome::Running, !also.is_empty())
+        };
+        is_complete &= judged.verdict.complete;
+        failed_too.extend(judged.verdict.cause.as_ref().map(|_| judged.step.name()));
+        best = best.filter(|best| matter(best) >= matter(&judged)).or(Some(judged));
     }
+    let Some(mut judged) = best else { return Ok(None) };
+    failed_too.retain(|name| *name != judged.step.name());
+    judged.verdict.complete &= is_complete || judged.verdict.cause.is_some();
+    if let (Some(cause), [first, rest @ ..]) = (&mut judged.verdict.cause, failed_too.as_slice()) {
+        let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        cause.details.push(format!("{first}{more} failed too: mpi-check explain {first}"));
+    }
+    Ok(Some(complete(judged, spec, jobs, signatures)))
 }
 
-/// The latest job with a step that failed.
+/// The latest job that failed, or whose last launch did.
 pub fn latest_failure(jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Explained> {
-    for job in jobs.store.jobs()? {
-        let has_failed =
-            |step: Record| !jobs.is_running(&step) && explain_step(&step, false, signatures).cause.is_some();
-        if job.iter().filter_map(|key| jobs.store.load(key).ok()).any(has_failed)
-            && let Some(explained) = from_records(&job, jobs, signatures)?
+    for mut keys in jobs.store.jobs()? {
+        keys.reverse();
+        let has_failed = |step: Record| {
+            let is_over = !jobs.is_running(&step);
+            is_over
+                && (step.header.job.unused_tasks > Some(1) || explain_step(&step, false, signatures).cause.is_some())
+        };
+        if keys.iter().filter_map(|key| jobs.store.load(key).ok()).any(has_failed)
+            && let Some(judged) = judge(&keys, jobs, signatures, true, |step| inspect(step, jobs))?
+            && judged.verdict.cause.is_some()
         {
-            return Ok(explained);
+            let spec = JobSpec { job: judged.step.header.key.job_name().to_owned(), step: None };
+            return Ok(complete(judged, &spec, jobs, signatures));
         }
     }
     bail!("none of your recorded jobs has failed; name a job, a code or a log file")
 }
 
-/// The verdict on the step that matters most: one that is stuck now, or else the first of the last run to fail.
-fn from_records(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Option<Explained>> {
-    let mut best = None;
-    let mut other_failures = Vec::new();
-    let mut is_complete = true;
-    for step in jobs.load(keys) {
-        let mut step = step?;
-        let is_running = jobs.is_running(&step);
-        if is_running && step.uses_mpi() && !step.is_batch() {
-            step.samples = sampling::sample(&step, &jobs.store, Some(&jobs.slurm), &|| false);
-        }
-        if step.ending.is_none() {
-            locate_crash(&mut step);
-        }
-        let verdict = explain_step(&step, is_running, signatures);
-        let is_script = step.is_batch() || !step.uses_mpi();
-        let has_cause = verdict.cause.is_some();
-        let matter = (
-            has_cause,
-            !is_script,
-            is_running,
-            !verdict.also.is_empty(),
-            step.header.key.restart,
-            std::cmp::Reverse(step.header.started),
-        );
-        let matter = (has_cause || is_running, matter);
-        other_failures.extend((has_cause && !is_script).then(|| step.name()));
-        is_complete &= verdict.complete;
-        if best.as_ref().is_none_or(|(known, _, _)| matter > *known) {
-            best = Some((matter, step, verdict));
-        }
+/// Adds what an unfinished record lacks, and tells whether the step still runs.
+fn inspect(step: &mut Record, jobs: &Jobs) -> bool {
+    let is_running = jobs.is_running(step);
+    if is_running && step.uses_mpi() && !step.is_batch() {
+        step.samples = sampling::sample(step, &jobs.store, Some(&jobs.slurm), &|| false);
     }
-    Ok(best.map(|(_, step, mut verdict)| {
-        history::recall(&jobs.store, &step, signatures, &mut verdict);
-        let name = step.name();
-        other_failures.retain(|other| *other != name);
-        if let (Some(cause), [first, rest @ ..]) = (&mut verdict.cause, other_failures.as_slice()) {
-            let more = if rest.is_empty() { String::new() } else { format!(" and {} more steps", rest.len()) };
-            cause.details.push(format!("{first}{more} failed too: mpi-check explain {first}"));
-        }
-        verdict.complete &= is_complete || verdict.cause.is_some();
-        Explained { subject: format!("job {name}"), verdict, step: Some(step) }
-    }))
+    if step.ending.is_none() {
+        locate_crash(step);
+    }
+    is_running
 }
 
-/// Asks Slurm for the job's state and its output files. `is_recorded` jobs get an answer only if Slurm calls them failed.
-fn from_output(
-    spec: &JobSpec,
+/// The verdict on `keys`, which are one job's and oldest first. Slurm's word counts only for a whole job.
+pub fn judge(
+    keys: &[StepKey],
     jobs: &Jobs,
     signatures: &Signatures,
-    is_recorded: bool,
-) -> anyhow::Result<Option<Explained>> {
-    let (state, mut files): (String, Vec<PathBuf>) = if let Some(info) = jobs.slurm.job(&spec.job) {
+    is_whole_job: bool,
+    is_running: impl Fn(&mut Record) -> bool,
+) -> anyhow::Result<Option<JobVerdict>> {
+    let mut steps: Vec<JudgedStep> = Vec::new();
+    for record in jobs.load(keys) {
+        let mut record = record?;
+        let is_running = is_running(&mut record);
+        let step = JudgedStep { verdict: explain_step(&record, is_running, signatures), record };
+        // A job may have a hundred thousand steps.
+        steps.pop_if(|last| {
+            last.is_uneventful() && step.is_uneventful() && last.record.header.started <= step.record.header.started
+        });
+        steps.push(step);
+    }
+    let Some(last) = steps.last().map(|step| &step.record.header) else { return Ok(None) };
+    let has_ended = steps.iter().any(|step| step.record.header.key.restart == last.key.restart && step.ends_job());
+    let must_ask = is_whole_job && !has_ended && last.job.scheduler.as_deref() == Some("slurm");
+    let state = must_ask.then(|| ask_slurm(&last.key.job, jobs)).flatten().and_then(|job| job.outcome());
+    Ok(explain_job(steps, state))
+}
+
+/// Adds the history, and the job's output where it failed outside all of its recorded launches.
+fn complete(judged: JobVerdict, spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> Explained {
+    let JobVerdict { step, mut verdict, .. } = judged;
+    let job = step.header.key.job_name();
+    let is_unexplained = verdict.cause.as_ref().is_none_or(|cause| step.is_batch() && cause.code == "nonzero-exit");
+    if verdict.outcome == Outcome::Failed && is_unexplained && spec.step.is_none() {
+        let files = ask_slurm(&step.header.key.job, jobs).map(|job| job.files).unwrap_or_default();
+        let read = explain_files(signatures, &files, Outcome::Failed).inspect_err(|error| log::debug!("{error:#}"));
+        // The output also holds the errors of the steps that the script had allowed for.
+        let is_news =
+            |cause: &Finding| cause.code != "unknown" && verdict.also.iter().all(|told| told.code != cause.code);
+        if let Some(read) = read.ok().filter(|read| verdict.cause.is_none() || read.cause.as_ref().is_some_and(is_news))
+        {
+            verdict.cause = read.cause;
+            return Explained { subject: format!("job {job}"), verdict, step: Some(step) };
+        }
+    }
+    history::recall(&jobs.store, &step, signatures, &mut verdict);
+    let subject = match (&verdict.cause, verdict.outcome) {
+        (Some(_), Outcome::Ok) if step.is_batch() => format!("job {job} completed, but a program in its script"),
+        (Some(_), Outcome::Ok) => format!("job {job} completed, but its step {}", step.name()),
+        (None, _) => format!("job {spec}"),
+        _ if step.is_batch() && spec.step.is_none() => format!("job {job}"),
+        _ => format!("job {}", step.name()),
+    };
+    Explained { subject, verdict, step: Some(step) }
+}
+
+/// What Slurm remembers of a job.
+struct SlurmJob {
+    state: String,
+    /// Those of its output files that exist.
+    files: Vec<PathBuf>,
+}
+
+impl SlurmJob {
+    fn outcome(&self) -> Option<Outcome> {
+        match self.state.split(' ').next()? {
+            "" | "COMPLETING" | "STAGE_OUT" => None,
+            "COMPLETED" => Some(Outcome::Ok),
+            "RUNNING" | "SUSPENDED" | "STOPPED" | "RESIZING" | "SIGNALING" | "CONFIGURING" => Some(Outcome::Running),
+            state if state == "PENDING" || state.starts_with("REQUEUE") => Some(Outcome::Running),
+            _ => Some(Outcome::Failed),
+        }
+    }
+}
+
+fn ask_slurm(job: &str, jobs: &Jobs) -> Option<SlurmJob> {
+    let (state, mut files): (String, Vec<PathBuf>) = if let Some(info) = jobs.slurm.job(job) {
         (
             info.state().to_owned(),
             ["StdOut", "StdErr"].iter().filter_map(|name| info.path(name)).map(PathBuf::from).collect(),
         )
-    } else if let Some([state, directory, output]) = jobs.slurm.accounted(&spec.job) {
-        let name = if output.is_empty() { "slurm-%j.out" } else { &output };
-        (state, vec![Path::new(&directory).join(name.replace("%j", &spec.job).replace("%A_%a", &spec.job))])
     } else {
-        let file = PathBuf::from(format!("slurm-{}.out", spec.job));
-        if is_recorded || !file.is_file() {
-            return Ok(None);
-        }
-        (String::new(), vec![file])
-    };
-    let known = match state.split(' ').next().unwrap_or_default() {
-        "" | "COMPLETED" | "COMPLETING" => Outcome::Unknown,
-        "RUNNING" | "SUSPENDED" | "CONFIGURING" => Outcome::Running,
-        "PENDING" if !is_recorded => bail!("job {spec} is still waiting in the queue; `squeue -j {spec}` tells why"),
-        _ => Outcome::Failed,
+        let [state, directory, output] = jobs.slurm.accounted(job)?;
+        let name = if output.is_empty() { "slurm-%j.out" } else { &output };
+        (state, vec![Path::new(&directory).join(name.replace("%j", job).replace("%A_%a", job))])
     };
     files.dedup();
     files.retain(|file| file.is_file());
-    if is_recorded && known != Outcome::Failed {
-        return Ok(None);
-    } else if files.is_empty() {
+    Some(SlurmJob { state, files })
+}
+
+/// For a job without a record.
+fn from_output(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Option<Explained>> {
+    let by_name = || {
+        let file = PathBuf::from(format!("slurm-{}.out", spec.job));
+        file.is_file().then(|| SlurmJob { state: String::new(), files: vec![file] })
+    };
+    let Some(job) = ask_slurm(&spec.job, jobs).or_else(by_name) else { return Ok(None) };
+    if job.state == "PENDING" {
+        bail!("job {spec} is still waiting in the queue; `squeue -j {spec}` tells why");
+    } else if job.files.is_empty() {
         bail!(
             "job {spec} has no record, and its output is in no file that Slurm knows; name the file, or paste it into `mpi-check explain -`"
         );
     }
-    let mut verdict = explain_files(signatures, &files, known)?;
-    if state == "COMPLETED" && verdict.cause.is_none() {
-        verdict.outcome = Outcome::Ok;
-    }
-    Ok(Some(Explained { subject: format!("job {spec}"), verdict, step: None }))
+    let known = job.outcome().filter(|outcome| *outcome != Outcome::Ok).unwrap_or(Outcome::Unknown);
+    let mut verdict = explain_files(signatures, &job.files, known)?;
+    verdict.outcome = job.outcome().unwrap_or(verdict.outcome);
+    let subject = match (&verdict.cause, verdict.outcome) {
+        (Some(_), Outcome::Ok) => format!("job {spec} completed, but a program in its script"),
+        _ => format!("job {spec}"),
+    };
+    Ok(Some(Explained { subject, verdict, step: None }))
 }

@@ -1,17 +1,18 @@
 //! `mpi-check list`: my recent jobs, one line each.
 
+use std::cell::Cell;
 use std::process::ExitCode;
 
-use mpi_check_analysis::diagnose::explain_step;
+use mpi_check_analysis::diagnose::JobVerdict;
 use mpi_check_analysis::logs::Signatures;
-use mpi_check_model::record::{Record, StepKey};
+use mpi_check_model::record::{BATCH, Record, StepKey};
 use mpi_check_model::text::file_name;
 use mpi_check_model::verdict::{Class, Outcome};
 use mpi_check_monitor::jobs::Jobs;
 use mpi_check_protocol::Micros;
 use serde::Serialize;
 
-use super::Context;
+use super::{Context, explain_job};
 use crate::render;
 
 /// Of a job with more steps than this, the latest speak for it.
@@ -36,7 +37,8 @@ struct Row {
     started: String,
     steps: usize,
     outcome: Outcome,
-    /// These tell of the first step that failed, or else of the last.
+    failed_steps: Vec<String>,
+    /// These tell of the step that `explain` does.
     program: Option<String>,
     mpi: Option<String>,
     ranks: Option<u32>,
@@ -57,17 +59,10 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
         render::print(&[format!("No jobs are recorded in {}.", jobs.store.folder().display())])?;
     } else {
         let cells = |row: &Row| {
-            let result = match (row.outcome, &row.summary) {
-                (Outcome::Running, Some(summary)) => format!("running: {summary}"),
-                (_, Some(summary)) => format!("failed: {summary}"),
-                (Outcome::Running, None) => "running".into(),
-                (Outcome::Ok, None) => "ok".into(),
-                (_, None) => "incomplete".into(),
-            };
             let [program, mpi, ranks] =
                 [row.program.clone(), row.mpi.clone(), row.ranks.map(|ranks| ranks.to_string())]
                     .map(|cell| cell.unwrap_or("-".into()));
-            vec![row.job.clone(), render::time::local(row.start), program, mpi, ranks, result]
+            vec![row.job.clone(), render::time::local(row.start), program, mpi, ranks, result(row)]
         };
         render::print(&render::table::lines(
             &["JOB", "STARTED", "PROGRAM", "MPI", "RANKS", "RESULT"],
@@ -79,28 +74,47 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
 
 /// `keys` are one job's, the latest first.
 fn row(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
-    let read = &keys[..keys.len().min(MOST_STEPS_READ)];
-    let steps: Vec<Record> =
-        jobs.load(read).filter_map(|step| step.inspect_err(|error| render::say(&[error.to_string()])).ok()).collect();
-    let start = steps.iter().map(|step| step.header.started).min()?;
-    let judged = steps.iter().map(|step| (step, explain_step(step, jobs.is_running(step), signatures)));
-    let (step, verdict) = judged.max_by_key(|(step, verdict)| {
-        let order = if verdict.cause.is_some() { Micros::MAX - step.header.started } else { step.header.started };
-        (verdict.cause.is_some(), verdict.outcome != Outcome::Ok, !step.is_batch(), order)
-    })?;
+    let (latest, older) = keys.split_at(keys.len().min(MOST_STEPS_READ));
+    let read: Vec<StepKey> = latest.iter().chain(older.iter().find(|key| key.step == BATCH)).rev().cloned().collect();
+    let start = Cell::new(Micros::MAX);
+    let is_running = |step: &mut Record| {
+        start.set(start.get().min(step.header.started));
+        jobs.is_running(step)
+    };
+    let judged = explain_job::judge(&read, jobs, signatures, true, is_running);
+    let JobVerdict { step, verdict, failed_steps } =
+        judged.inspect_err(|error| render::say(&[error.to_string()])).ok()??;
     let program = step.main_setup().map(|setup| file_name(&setup.program.name).to_owned());
     Some(Row {
         job: step.header.key.job_name().to_owned(),
         cluster: step.header.key.cluster.clone(),
-        started: render::time::iso(start),
+        started: render::time::iso(start.get()),
         steps: keys.len(),
         outcome: verdict.outcome,
+        failed_steps,
         program,
         mpi: step.mpi().map(|mpi| mpi.title()),
         ranks: step.header.launch.tasks,
         class: verdict.cause.as_ref().map(|cause| cause.class),
         code: verdict.cause.as_ref().map(|cause| cause.code.clone()),
         summary: verdict.cause.map(|cause| cause.summary),
-        start,
+        start: start.get(),
     })
+}
+
+fn result(row: &Row) -> String {
+    let outcome = match row.outcome {
+        Outcome::Ok => "ok",
+        Outcome::Failed => "failed",
+        Outcome::Running => "running",
+        Outcome::Unknown => "incomplete",
+    };
+    let steps = match row.failed_steps.as_slice() {
+        _ if row.outcome == Outcome::Failed => String::new(),
+        [] if row.outcome == Outcome::Ok && row.summary.is_some() => ", but a program in its script failed".into(),
+        [] => String::new(),
+        [only] => format!(", but step {only} failed"),
+        several => format!(", but {} steps failed", several.len()),
+    };
+    format!("{outcome}{steps}{}", row.summary.as_ref().map(|summary| format!(": {summary}")).unwrap_or_default())
 }

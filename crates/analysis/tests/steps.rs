@@ -1,7 +1,7 @@
-//! Verdicts on simulated records, for what the lab cannot produce at will: races, clocks that disagree, and kernels that do not tell
+//! Verdicts on simulated records, some with the times of real runs, for what the lab cannot produce at will: races, clocks that disagree, and kernels that do not tell
 //! how another process's children ended.
 
-use mpi_check_analysis::diagnose::explain_step;
+use mpi_check_analysis::diagnose::{JudgedStep, explain_job, explain_step};
 use mpi_check_analysis::logs::Signatures;
 use mpi_check_model::config::Config;
 use mpi_check_model::program::{MpiStack, Program};
@@ -98,4 +98,157 @@ fn ranks_that_exit_when_slurm_ends_a_failed_step_are_victims() {
     let lost = "error: mpi/pmix_v4: _errhandler: Error handler invoked: status = -61, source = [slurm.pmix.7.0:1]";
     step.nodes[2].slurm_messages = vec![(2990 * MILLISECOND, lost.into()), (3005 * MILLISECOND, told.into())];
     assert_cause(&step, "exit-without-finalize", Some(1));
+}
+
+const KILL: Exit = Exit::Signal(9);
+const TERM: Exit = Exit::Signal(15);
+
+/// Ranks as a real run recorded them: each with its node, its exit and the microsecond of its end. n1 announced the teardown.
+fn raced(family: &str, pmi: &str, ranks: &[(&str, Exit, u64)], announced: u64, srun: i32) -> Record {
+    let mut step = step(&[], srun);
+    (step.header.launch.tasks, step.header.launch.pmi) = (Some(ranks.len() as u32), Some(pmi.into()));
+    step.setups[0].program.mpi = Some(MpiStack { family: family.into(), ..MpiStack::default() });
+    for name in ["n1", "n2"] {
+        let report = |(rank, &(_, exit, ended)): (u32, &(&str, Exit, u64))| RankReport {
+            rank,
+            status: RankStatus { exit: Some(exit), ..RankStatus::default() },
+            life: Life(100, 1, ended),
+            ..RankReport::default()
+        };
+        let reports: Vec<RankReport> = (0..).zip(ranks).filter(|(_, rank)| rank.0 == name).map(report).collect();
+        step.nodes.push(Node {
+            name: name.into(),
+            complete: true,
+            groups: Node::group(2, &reports),
+            ..Node::default()
+        });
+    }
+    announce(step, announced)
+}
+
+fn announce(mut step: Record, at: u64) -> Record {
+    let told = "slurmstepd-n1: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-06-01T10:00:00 ***";
+    step.nodes[0].slurm_messages.push((at, told.into()));
+    step
+}
+
+#[test]
+fn a_cancelled_step_has_no_culprit_although_a_death_is_noticed_before_the_announcement() {
+    assert_cause(&raced("", "none", &[("n1", KILL, 139_100), ("n2", KILL, 149_300)], 142_700, 137), "cancelled", None);
+    // The same on nodes that are far busier.
+    for exit in [KILL, TERM] {
+        assert_cause(
+            &raced("", "none", &[("n1", exit, 1_100_000), ("n2", exit, 200_000)], 900_000, 137),
+            "cancelled",
+            None,
+        );
+    }
+}
+
+#[test]
+fn a_rank_killed_long_before_the_cancellation_is_named() {
+    let step = raced("mpich", "pmi2", &[("n1", KILL, 8_001_000), ("n2", KILL, 200_000)], 8_000_000, 137);
+    assert_cause(&step, "rank-killed", Some(1));
+}
+
+#[test]
+fn of_two_kills_on_different_nodes_within_moments_neither_is_named() {
+    // Rank 0 had been killed, and Slurm's kill of rank 3 was noticed first.
+    let ranks = [("n1", KILL, 3_091_600), ("n1", KILL, 3_109_300), ("n1", KILL, 3_108_100), ("n2", KILL, 3_082_900)];
+    let cause = verdict(&raced("openmpi", "pmix", &ranks, 3_096_000, 14)).cause.unwrap();
+    assert_eq!((cause.code.as_str(), cause.rank, cause.ranks.to_string()), ("rank-killed", None, "0,3".into()));
+}
+
+#[test]
+fn whether_slurm_had_signalled_a_node_tells_a_killed_rank_from_a_cancelled_step() {
+    // Under `scancel`, too, a rank on n1 may notice that rank 3 is gone, and make srun exit with 14.
+    let ranks = [("n1", KILL, 2_393_000), ("n1", KILL, 2_397_700), ("n1", KILL, 2_380_900), ("n2", KILL, 2_372_900)];
+    for (signalled, code, rank) in [
+        ([true, true], "cancelled", None),
+        ([true, false], "rank-killed", Some(3)),
+        ([false, true], "rank-killed", Some(2)),
+    ] {
+        let mut step = raced("openmpi", "pmix", &ranks, 2_387_200, 14);
+        step.nodes.iter_mut().zip(signalled).for_each(|(node, signalled)| node.signalled_first = Some(signalled));
+        assert_cause(&step, code, rank);
+    }
+}
+
+#[test]
+fn a_node_whose_first_rank_only_lost_its_peer_does_not_hold_the_culprit() {
+    let lost = Exit::Code(14);
+    let ranks = [("n1", lost, 3_020_400), ("n1", KILL, 3_027_500), ("n1", KILL, 3_032_100), ("n2", KILL, 3_008_600)];
+    assert_cause(&raced("openmpi", "pmix", &ranks, 3_033_200, 14), "rank-killed", Some(3));
+}
+
+#[test]
+fn under_kill_on_bad_exit_the_rank_that_got_sigkill_is_named() {
+    let ranks = [("n1", TERM, 832_500), ("n1", TERM, 832_500), ("n1", KILL, 651_800), ("n2", TERM, 809_500)];
+    assert_cause(&raced("mpich", "pmi2", &ranks, 820_100, 143), "rank-killed", Some(2));
+    // One that ignores SIGTERM gets Slurm's SIGKILL later.
+    assert_cause(
+        &raced("mpich", "pmi2", &[("n1", TERM, 830_000), ("n2", KILL, 2_900_000)], 820_000, 143),
+        "cancelled",
+        None,
+    );
+}
+
+#[test]
+fn under_kill_on_bad_exit_a_rank_is_named_although_its_exit_is_noticed_after_the_announcement() {
+    let ranks = [("n1", TERM, 700_001), ("n1", Exit::Code(3), 700_000), ("n2", TERM, 610_000)];
+    assert_cause(&raced("mpich", "pmi2", &ranks, 600_000, 143), "nonzero-exit", Some(1));
+}
+
+#[test]
+fn a_second_crash_is_fallout_only_once_the_teardown_has_begun() {
+    let crashes = step(&[(Exit::Signal(11), 2000, ""), (Exit::Signal(8), 2300, ""), (KILL, 5000, "")], 139);
+    let told = verdict(&announce(crashes.clone(), 4990 * MILLISECOND));
+    assert_eq!((told.cause.unwrap().rank, told.also[0].rank), (Some(0), Some(1)));
+    assert_eq!((told.also[0].code.as_str(), told.fallout[0].rank), ("floating-point-exception", Some(2)));
+    assert!(verdict(&announce(crashes, 2200 * MILLISECOND)).also.is_empty());
+}
+
+#[test]
+fn an_error_inside_mpi_is_no_reaction_while_all_peers_live() {
+    let failed = "Assertion failed in file src/mpi/datatype/typerep/src/typerep_yaksa_pack.c at line 286: FALSE\n\
+                  Abort(1) on node 0: Internal error\n";
+    let step = announce(step(&[(Exit::Code(1), 460, failed), (KILL, 3764, "")], 137), 3762 * MILLISECOND);
+    assert_cause(&step, "mpi-error", Some(0));
+}
+
+#[test]
+fn an_error_that_rank_0_outlived_is_told_but_not_blamed() {
+    let early = (KILL, 5010, "ERROR: no restart file\n");
+    let abort = "Abort(7) on node 1 (rank 1 in comm 0): application called MPI_Abort(MPI_COMM_WORLD, 7) - process 1\n";
+    for (other, code, rank) in [("", "cancelled", None), (abort, "mpi-abort", Some(1))] {
+        let step = announce(step(&[early, (KILL, 5020, other)], 137), 5000 * MILLISECOND);
+        assert_cause(&step, code, rank);
+        assert_eq!(verdict(&step).also[0].summary, "rank 0 had printed \"ERROR: no restart file\"");
+    }
+}
+
+/// The outcome and the cause's step of a job whose launches exited one after the other. Its script's exit comes last.
+fn job(launches: &[i32], script: Option<i32>, state: Option<Outcome>) -> (Outcome, Option<String>, usize) {
+    let named = (0..).map(|number: u64| number.to_string()).zip(launches.iter().copied());
+    let steps = (1..).zip(named.chain(script.map(|exit| ("batch".into(), exit)))).map(|(second, (name, exit))| {
+        let mut record = step(&[(Exit::Code(exit), second * 1000 + 500, "")], exit);
+        record.header.started = if name == "batch" { 1 } else { second * 1000 * MILLISECOND };
+        record.header.key.step = name;
+        JudgedStep { verdict: verdict(&record), record }
+    });
+    let job = explain_job(steps.collect(), state).unwrap();
+    (job.verdict.outcome, job.verdict.cause.map(|_| job.step.header.key.step), job.verdict.also.len())
+}
+
+#[test]
+fn a_jobs_outcome_is_its_scripts_and_other_failures_are_told_beside_it() {
+    let step = |name: &str| Some(name.to_owned());
+    assert_eq!(job(&[3, 0], Some(0), None), (Outcome::Ok, None, 1));
+    assert_eq!(job(&[0, 3], Some(0), None), (Outcome::Ok, step("1"), 0));
+    assert_eq!(job(&[0], Some(1), None), (Outcome::Failed, step("batch"), 0));
+    assert_eq!(job(&[3, 0], Some(1), None), (Outcome::Failed, step("batch"), 1));
+    assert_eq!(job(&[3, 0], Some(3), None), (Outcome::Failed, step("0"), 0));
+    assert_eq!(job(&[3, 0, 4, 5], Some(5), None), (Outcome::Failed, step("2"), 2));
+    assert_eq!(job(&[3, 0], None, Some(Outcome::Running)), (Outcome::Running, None, 1));
+    assert_eq!(job(&[0, 3], None, None), (Outcome::Failed, step("1"), 0));
 }

@@ -25,6 +25,9 @@ pub struct Summary {
     pub first_node: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<String>,
+    /// Another program of this user had failed first on that node, or the same rank had worked on another.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub points_to_node: bool,
 }
 
 impl Summary {

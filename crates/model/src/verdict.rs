@@ -56,6 +56,9 @@ pub struct Finding {
     pub waits: Vec<Wait>,
     /// For a hang: how long no rank had moved.
     pub still_seconds: Option<u64>,
+    /// The user's earlier steps show that it is not one program's bug which keeps striking `node`.
+    #[serde(skip)]
+    pub points_to_node: bool,
 }
 
 /// Ranks of a hung step that are at one place. What is not known for sure is `None`.

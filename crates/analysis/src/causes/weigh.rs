@@ -133,5 +133,6 @@ fn finding(catalogue: &Catalogue, mut seen: Observation, traits: &JobTraits) -> 
         code: seen.code,
         waits: seen.waits,
         still_seconds: seen.still_seconds,
+        points_to_node: false,
     }
 }

@@ -1,6 +1,7 @@
+use mpi_check_model::SECOND;
 use mpi_check_model::config::Config;
 use mpi_check_model::program::{Library, Program};
-use mpi_check_model::record::{Ending, Exit, Group, Life, Node, RankReport, RankStatus, Setup};
+use mpi_check_model::record::{Ending, Exit, Group, Life, Node, RankReport, RankStatus, Setup, StepKey};
 
 use super::*;
 
@@ -76,6 +77,33 @@ fn a_node_is_named_once_it_keeps_failing_first() {
     assert!(history(crowded, &failed).is_empty());
     // The same crash on another node clears this one.
     assert!(history([step(1, "a", Some(1)), step(2, "a", Some(1)), step(3, "a", Some(0))], &failed).is_empty());
+}
+
+#[test]
+fn one_programs_bug_is_not_the_nodes() {
+    let failed = step(9, "a", Some(1));
+    let crashes = || (5..8).map(|job| step(job, "a", Some(1)));
+    assert!(history(crashes(), &failed).is_empty());
+    let leak = |job: u64| {
+        let mut old = step(job, &format!("leak{job}"), Some(1));
+        old.nodes[1].groups[0].status =
+            RankStatus { exit: Some(Exit::Signal(9)), out_of_memory: true, ..RankStatus::default() };
+        old
+    };
+    assert!(history((5..8).map(leak), &failed).is_empty());
+
+    let mut elsewhere = step(2, "a", None);
+    elsewhere.nodes[1].name = "n7".into();
+    let told = history([elsewhere.clone()].into_iter().chain(crashes()), &failed);
+    assert!(told[0].ends_with("(7, 6, 5); the same rank has worked on another node, so try --exclude=n1"), "{told:?}");
+    assert!(history([step(1, "a", None), elsewhere].into_iter().chain(crashes()), &failed).is_empty());
+}
+
+#[test]
+fn a_run_as_one_rank_is_no_success() {
+    let mut alone = with_libraries(step(1, "a", None), &["/hdf5/1.12.2/libhdf5.so"]);
+    (alone.header.job.unused_tasks, alone.setups[0].program.starts_mpi) = (Some(4), true);
+    assert!(history([alone], &with_libraries(step(2, "a", Some(1)), &["/hdf5/1.14.3/libhdf5.so"])).is_empty());
 }
 
 #[test]

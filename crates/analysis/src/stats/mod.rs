@@ -30,5 +30,6 @@ pub fn summarize(step: &Record, cause: Option<&Finding>) -> Summary {
         code: label(cause.map(|cause| cause.code.clone())),
         first_node: first_node.map(str::to_owned),
         nodes: first_node.map(|_| nodes()),
+        points_to_node: cause.is_some_and(|cause| cause.points_to_node),
     }
 }

@@ -7,6 +7,8 @@ use mpi_check_model::summary::Summary;
 use mpi_check_model::verdict::Class;
 use serde::Serialize;
 
+use crate::history::node_can_cause;
+
 /// What one user's week may add, so that forged summaries cannot exhaust the reader.
 const MOST_KINDS: usize = 500;
 const MOST_NODE_NAMES: usize = 2 << 20;
@@ -50,6 +52,9 @@ pub struct NodeRow {
     /// Those for whom it failed first.
     #[serde(serialize_with = "count")]
     pub users: BTreeSet<u32>,
+    /// Whether a user's own history has shown that it is not one program's bug.
+    #[serde(skip)]
+    spans_programs: bool,
 }
 
 fn count<S: serde::Serializer>(users: &BTreeSet<u32>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -66,7 +71,8 @@ impl Tally {
     /// Takes in one user's week, and tells how many of its summaries were left out.
     pub fn add(&mut self, week: &str, uid: u32, summaries: Vec<Summary>) -> u64 {
         let (mut kinds, mut names, mut skipped) = (HashSet::new(), 0, 0);
-        for Summary { partition, mpi, core_seconds, class, code, first_node, nodes, .. } in summaries {
+        for Summary { partition, mpi, core_seconds, class, code, first_node, nodes, points_to_node, .. } in summaries {
+            let counts = class.is_some_and(|class| node_can_cause(class, code.as_deref().unwrap_or_default()));
             let key = Key { week: Some(week.to_owned()), partition, mpi, class, code };
             if !kinds.contains(&key) && (kinds.len() == MOST_KINDS || !kinds.insert(key.clone())) {
                 skipped += 1;
@@ -82,20 +88,20 @@ impl Tally {
                 ..Row::default()
             });
             row.users.insert(uid);
-            if let Some((first, list)) = first_node.zip(nodes).filter(|_| names < MOST_NODE_NAMES) {
+            if let Some((first, list)) = first_node.zip(nodes).filter(|_| counts && names < MOST_NODE_NAMES) {
                 let nodes = hostlist::expand(&list);
                 // A list that is refused may have cost as much as the longest.
                 names += nodes.as_ref().map_or(MOST_NODE_NAMES / 2, Vec::len);
                 nodes
                     .filter(|nodes| nodes.contains(&first))
                     .into_iter()
-                    .for_each(|nodes| self.blame(&first, nodes, uid));
+                    .for_each(|nodes| self.blame(&first, nodes, uid, points_to_node));
             }
         }
         skipped
     }
 
-    fn blame(&mut self, first: &str, nodes: Vec<String>, uid: u32) {
+    fn blame(&mut self, first: &str, nodes: Vec<String>, uid: u32, points_to_node: bool) {
         let share = 1.0 / nodes.len() as f64;
         for node in nodes {
             let is_first = node == first;
@@ -103,6 +109,7 @@ impl Tally {
             row.share += share;
             row.failed_first += u64::from(is_first);
             row.users.extend(is_first.then_some(uid));
+            row.spans_programs |= is_first && points_to_node;
         }
     }
 
@@ -115,10 +122,13 @@ impl Tally {
         rows.into_iter().map(|(key, row)| Row { key, ..row }).collect()
     }
 
-    /// The nodes that fail first more often than their share, the worst first.
+    /// The nodes that fail first more often than their share, and not through one program alone, the worst first.
     pub fn suspect_nodes(&self) -> Vec<NodeRow> {
-        let stands_out =
-            |row: &NodeRow| row.failed_first >= LEAST_FIRSTS && row.failed_first as f64 >= row.share * LEAST_EXCESS;
+        let stands_out = |row: &NodeRow| {
+            (row.users.len() > 1 || row.spans_programs)
+                && row.failed_first >= LEAST_FIRSTS
+                && row.failed_first as f64 >= row.share * LEAST_EXCESS
+        };
         let rows = self.nodes.iter().filter(|(_, row)| stands_out(row));
         let mut rows: Vec<NodeRow> = rows.map(|(node, row)| NodeRow { node: node.clone(), ..row.clone() }).collect();
         let excess = |row: &NodeRow| row.failed_first as f64 - row.share;
@@ -141,15 +151,20 @@ impl Row {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_node_is_measured_against_its_share() {
-        let failure = |first: &str, nodes: &str| Summary {
+    fn failure(first: &str, nodes: &str) -> Summary {
+        Summary {
             class: Some(Class::RankCrash),
+            code: Some("bus-error".into()),
             core_seconds: 1800.0,
             first_node: Some(first.into()),
             nodes: Some(nodes.into()),
+            points_to_node: true,
             ..Summary::default()
-        };
+        }
+    }
+
+    #[test]
+    fn a_node_is_measured_against_its_share() {
         let mut tally = Tally::default();
         // n1 and n2 are first more often than g7, but no more often than chance.
         tally.add("w", 1, ["n1", "n2"].repeat(5).into_iter().map(|first| failure(first, "n[1-2]")).collect());
@@ -159,5 +174,18 @@ mod tests {
         assert_eq!(suspects, [("g7".to_owned(), 3, 0.25)]);
         let total = &tally.by(|_| Some(Key::default()))[0];
         assert_eq!((total.failures, total.lost_core_hours, total.users.len()), (13, 6.5, 2));
+    }
+
+    #[test]
+    fn neither_one_program_nor_a_programs_own_error_accuses_a_node() {
+        let suspects = |summary: Summary, users: [u32; 3]| {
+            let mut tally = Tally::default();
+            users.into_iter().for_each(|user| _ = tally.add("w", user, vec![summary.clone()]));
+            tally.suspect_nodes().len()
+        };
+        let repeated = Summary { points_to_node: false, ..failure("n2", "n[1-2]") };
+        assert_eq!([[1, 1, 1], [1, 2, 1]].map(|users| suspects(repeated.clone(), users)), [0, 1]);
+        let leak = Summary { class: Some(Class::OutOfMemory), code: Some("oom-kill".into()), ..repeated };
+        assert_eq!(suspects(leak, [1, 2, 3]), 0);
     }
 }

@@ -39,6 +39,9 @@ pub struct Node {
     /// What slurmstepd told the user, and when.
     #[serde(skip_serializing_if = "is_default")]
     pub slurm_messages: Vec<(Micros, String)>,
+    /// Whether slurmstepd had begun to signal the ranks when the first of them died. `None` where that was not seen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub signalled_first: Option<bool>,
     /// The kernel's `core_pattern`, where a rank crashed.
     #[serde(skip_serializing_if = "is_default")]
     pub core_pattern: Option<String>,

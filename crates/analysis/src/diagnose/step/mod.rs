@@ -1,7 +1,9 @@
 //! The verdict on a recorded step.
 
 mod culprit;
+mod kills;
 mod outside;
+mod overrule;
 mod ranks;
 mod remarks;
 mod signal;
@@ -12,6 +14,7 @@ mod waiting;
 mod wording;
 
 use mpi_check_model::observation::{Observation, Role};
+use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::{Exit, Record, Stop};
 use mpi_check_model::verdict::{Class, Confidence, Outcome, Verdict};
 
@@ -19,8 +22,8 @@ use super::{Catalogue, JobTraits, weigh, weight};
 use crate::launch::{self, code};
 use crate::logs::Signatures;
 pub use outside::silent_nodes;
-use ranks::ParsedStep;
-pub use remarks::remarks;
+use ranks::{End, ParsedStep, is_survivable};
+pub use remarks::{NO_LAUNCHER, remarks};
 pub use signal::{describe_exit, signal_name};
 pub use waiting::{Standstill, Suspicion, is_alarming, standstill, suspicion};
 
@@ -48,10 +51,15 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
     rank_launch_problems(&mut problems, found.as_ref(), catalogue, outcome);
 
     let mut observations = problems;
-    observations.extend(culprit.iter().flat_map(|culprit| wording::fallout(&parsed, culprit)));
+    let second = culprit.as_ref().and_then(|culprit| culprit::second(&parsed, culprit));
+    let second = second.map(|second| Observation { role: Role::Warning, ..wording::cause(&parsed, &second) });
+    let culprits =
+        RankSet::union(culprit.iter().map(|first| &first.ranks).chain(second.iter().map(|seen| &seen.ranks)));
+    observations.extend(culprit.and_then(|_| wording::fallout(&parsed, &culprits)));
     observations.extend(remarks(step));
-    observations.extend(printed(parsed, found.as_ref(), outcome, has_stalled));
-    observations.extend(found);
+    let mut printed = printed(parsed, found.as_ref(), outcome, has_stalled);
+    printed.retain(|seen| second.as_ref().is_none_or(|second| second.code != seen.code));
+    observations.extend(second.into_iter().chain(printed).chain(found));
     let mut verdict = weigh(catalogue, observations, outcome, &JobTraits::of_record(step));
     verdict.complete = step.is_complete();
     verdict
@@ -108,6 +116,8 @@ fn printed(parsed: ParsedStep, found: Option<&Observation>, outcome: Outcome, ha
     let may_be_hidden = step.groups().all(|(_, group)| group.status.inner_exit.is_none())
         && step.setups.iter().all(|setup| setup.program.mpi.is_none());
     let was_refused = step.stopped() == Some(Stop::Refused);
+    let had_not_failed = parsed.groups.iter().filter(|group| group.end.is_cut_short() || group.end == End::Running);
+    let had_not_failed = RankSet::union(had_not_failed.map(|group| &group.recorded.ranks));
     let mut observations = parsed.into_observations();
     observations.retain(|seen| match (seen.role, found) {
         _ if was_refused => false,
@@ -119,6 +129,17 @@ fn printed(parsed: ParsedStep, found: Option<&Observation>, outcome: Outcome, ha
         _ => matches!(outcome, Outcome::Failed | Outcome::Unknown),
     });
     // They come after the cause, whatever their place in their own texts.
-    observations.iter_mut().for_each(|seen| seen.order += 1);
+    for seen in &mut observations {
+        seen.order += 1;
+        // It is told, since nothing proves that it is unrelated.
+        if is_survivable(seen)
+            && seen.ranks.without(&had_not_failed).is_empty()
+            && found.is_some_and(|found| found.ranks.common(&seen.ranks).is_empty())
+        {
+            let quote = seen.evidence.first().map(|quote| wording::key_line(&quote.text)).unwrap_or_default();
+            let who = if seen.ranks.is_empty() { "the program".into() } else { seen.ranks.phrase() };
+            (seen.role, seen.summary) = (Role::Warning, format!("{who} had printed {quote}"));
+        }
+    }
     observations
 }

@@ -8,7 +8,7 @@ use mpi_check_model::record::{Exit, Record, Stop};
 use mpi_check_model::verdict::{Confidence, Evidence};
 use mpi_check_model::{Micros, SECOND, hostlist, text};
 
-use super::ranks::{End, ParsedStep, RankGroup, heaviest, means_lost_peer};
+use super::ranks::{End, ParsedStep, RankGroup, heaviest, is_survivable, means_lost_peer};
 use super::signal::{self, signal_name};
 use super::slurm_messages::{announcement, ended_for_a_failure};
 use super::waiting;
@@ -23,9 +23,8 @@ const LIMIT_SLACK: Micros = 2 * SECOND;
 fn order(parsed: &ParsedStep) -> Option<(&'static str, Micros, Option<Evidence>)> {
     let step = parsed.step;
     let ending = step.ending.as_ref();
-    let is_cut_short = |end: End| matches!(end, End::Killed(_) | End::Vanished);
     let first_kill =
-        parsed.groups.iter().filter(|group| is_cut_short(group.end)).filter_map(|group| group.first).map(|(at, _)| at);
+        parsed.groups.iter().filter(|group| group.end.is_cut_short()).filter_map(|group| group.first).map(|(at, _)| at);
     let last_kill = first_kill.clone().max().or(ending.map(|ending| ending.at)).unwrap_or(step.header.started);
     let said = |code: &str| {
         parsed
@@ -89,10 +88,16 @@ fn was_terminated(parsed: &ParsedStep) -> bool {
         return false;
     };
     let is_after = |group: &RankGroup, delay: Micros| group.first.is_none_or(|(at, _)| at > announced + delay);
+    // Where SIGTERM kills the others outright, a rank that exited before them has not caught it, however late that was noticed.
+    let is_uncaught = parsed.groups.iter().any(|group| group.end == End::Killed(signal::TERMINATE));
+    let is_odd = |group: &RankGroup| is_uncaught && group.leads_its_node();
     let has_obeyed = |group: &RankGroup| match group.end {
         End::Killed(signal::TERMINATE) | End::Clean => true,
         End::Killed(_) => is_after(group, SECOND),
-        _ => is_after(group, 0) && parsed.step.header.launch.tasks > Some(1),
+        _ => {
+            group.node.signalled_first.unwrap_or(is_after(group, 0) && !is_odd(group))
+                && parsed.step.header.launch.tasks > Some(1)
+        }
     };
     let was_ended = parsed.groups.iter().any(|group| group.end != End::Clean);
     was_ended && parsed.groups.iter().all(|group| has_obeyed(group) && group.called_abort().is_none())
@@ -109,8 +114,8 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
         let was_killed = parsed.groups.iter().any(|group| matches!(group.end, End::Killed(_)));
         let told =
             parsed.slurm.iter().find(|seen| seen.code == "cancelled").and_then(|seen| seen.evidence.first().cloned());
-        let has_reason = heaviest(parsed.printed(), weight::ABORT).is_some()
-            || parsed.groups.iter().any(|group| group.is_victim() && matches!(group.end, End::Exited(_)));
+        let has_reason =
+            has_fatal_words(parsed) || parsed.groups.iter().any(|group| lost_peer_before_teardown(step, group));
         (was_killed && !has_reason && step.stopped().is_none()).then_some((
             "cancelled",
             step.ending.as_ref().map_or(step.header.started, |ending| ending.at),
@@ -118,7 +123,9 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
         ))
     };
     let has_ended_well = step.ending.as_ref().is_some_and(|ending| ending.exit == Some(Exit::Code(0)))
-        && step.groups().all(|(_, group)| !group.status.is_failure());
+        && step.groups().all(|(_, group)| !group.status.is_failure())
+        // A script may catch the signal and exit with 0, but Slurm has ended its job all the same.
+        && !(step.is_batch() && announcement(step).is_some());
     if is_running || has_ended_well || step.stopped() == Some(Stop::Refused) {
         return None;
     }
@@ -142,12 +149,20 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
         "node-failure" if nodes.is_empty() => "one of its nodes failed".to_owned(),
         "node-failure" => format!("the node {} failed", hostlist::phrase(&nodes)),
         "time-limit" => format!("it reached its time limit after {ran}"),
+        "preempted" if quote.as_ref().is_some_and(|quote| quote.text.contains("REQUEUE")) => {
+            format!("it was put back in the queue after {ran}")
+        }
         "preempted" => format!("it was preempted after {ran}"),
         _ => format!("it was cancelled after {ran}"),
     };
     let mut seen = Observation::new(code, Role::Cause, confidence, summary);
     seen.nodes = if code == "node-failure" { nodes } else { Vec::new() };
     seen.evidence.extend(quote);
+    if confidence < Confidence::Certain
+        && (aborted_for_lost_peer(parsed) || parsed.groups.iter().any(RankGroup::is_victim))
+    {
+        seen.details.push("if nobody cancelled it, a rank ended it after losing the connection to another".into());
+    }
     // The stacks tell whether more time would have helped.
     match waiting::cause(step, false).filter(|_| code != "node-failure") {
         Some(mut hang) if hang.confidence > Confidence::Possible => {
@@ -179,9 +194,25 @@ pub fn aborted_for_lost_peer(parsed: &ParsedStep) -> bool {
     abort_code(parsed).is_some_and(|code| means_lost_peer(parsed.step.mpi(), code))
 }
 
+/// Whether a rank gave up through `MPI_Abort`, and none said so.
+pub fn was_aborted_in_silence(parsed: &ParsedStep) -> bool {
+    abort_code(parsed).is_some()
+        && !aborted_for_lost_peer(parsed)
+        && parsed.groups.iter().all(|group| group.called_abort().is_none())
+}
+
+fn lost_peer_before_teardown(step: &Record, group: &RankGroup) -> bool {
+    let is_before = announcement(step).zip(group.first).is_none_or(|((announced, _), (at, _))| at < announced);
+    group.is_victim() && matches!(group.end, End::Exited(_)) && is_before
+}
+
+fn has_fatal_words(parsed: &ParsedStep) -> bool {
+    heaviest(parsed.printed().filter(|seen| !is_survivable(seen)), weight::ABORT).is_some()
+}
+
 fn wordless_abort(parsed: &ParsedStep) -> Option<Observation> {
-    let code = abort_code(parsed)?;
-    heaviest(parsed.printed(), weight::ABORT).is_none().then(|| {
+    let code = abort_code(parsed).filter(|_| !aborted_for_lost_peer(parsed))?;
+    (!has_fatal_words(parsed)).then(|| {
         let summary = format!("a rank called MPI_Abort with code {code}, and its MPI did not say which");
         let text = format!("all ranks were killed, yet srun exited with code {code}");
         let evidence = vec![Evidence { source: "the record".into(), text }];

@@ -1,21 +1,24 @@
 //! A step's groups of ranks, each with how it ended and what its last output shows.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use mpi_check_model::Micros;
 use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::program::MpiStack;
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::{Exit, Group, Node, Record};
 use mpi_check_model::verdict::Confidence;
+use mpi_check_model::{Micros, SECOND};
 
-use super::{signal, slurm_messages};
+use super::{overrule, signal, slurm_messages};
 use crate::diagnose::weight;
 use crate::logs::Signatures;
 
 /// Only so many different outputs are read: those of the ranks that failed by themselves, and first.
 const MOST_READ: usize = 512;
+/// How much later one watcher may notice a death than another.
+pub const LAG: Micros = SECOND / 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
@@ -31,6 +34,17 @@ pub enum End {
     OutOfMemory,
 }
 
+impl End {
+    pub fn is_cut_short(self) -> bool {
+        matches!(self, End::Killed(_) | End::Vanished)
+    }
+
+    /// It died of a fault that no other rank's death can bring about.
+    pub fn is_crash(self) -> bool {
+        matches!(self, End::Faulted(number) if ![signal::ABORT, signal::BROKEN_PIPE].contains(&number))
+    }
+}
+
 pub struct RankGroup<'a> {
     pub node: &'a Node,
     pub recorded: &'a Group,
@@ -39,6 +53,8 @@ pub struct RankGroup<'a> {
     pub first: Option<(Micros, u32)>,
     pub seen: Rc<Vec<Observation>>,
     gave_up_on_peer: bool,
+    /// No rank had died by then whose death could explain an error inside its MPI.
+    had_living_peers: bool,
 }
 
 pub struct ParsedStep<'a> {
@@ -59,21 +75,37 @@ impl<'a> ParsedStep<'a> {
             end: end_of(step, group),
             first: group.deaths().min(),
             gave_up_on_peer: gave_up_on_peer(step, group),
+            had_living_peers: false,
             seen: Rc::default(),
         };
         let mut groups: Vec<RankGroup> = step.groups().map(new_group).collect();
         groups.sort_by_key(|group| (matches!(group.end, End::Killed(_)), group.first.is_none(), group.first));
+        let is_sound = LazyCell::new(|| overrule::is_sound_launch(step));
+        let corrected = |text: &str, mut seen: Vec<Observation>| {
+            if !seen.is_empty() && *is_sound {
+                overrule::correct(step, text, &mut seen);
+            }
+            seen
+        };
         let mut read: HashMap<(&str, &str), Rc<Vec<Observation>>> = HashMap::new();
         for group in &mut groups {
             let Group { stdout, stderr, ranks, .. } = group.recorded;
             if read.len() < MOST_READ || read.contains_key(&(stdout, stderr)) {
-                let scan =
-                    |name: &str, text: &str| signatures.scan_text(&format!("{name} of {}", ranks.phrase()), text);
+                let scan = |name: &str, text: &str| {
+                    corrected(text, signatures.scan_text(&format!("{name} of {}", ranks.phrase()), text))
+                };
                 let seen = read
                     .entry((stdout, stderr))
                     .or_insert_with(|| Rc::new([scan("stderr", stderr), scan("stdout", stdout)].concat()));
                 group.seen = Rc::clone(seen);
             }
+        }
+        let other_death =
+            groups.iter().filter(|group| group.mpi_error().is_none()).filter_map(|group| group.first).min();
+        let all_reported = step.unreported_ranks().is_empty();
+        for group in &mut groups {
+            let is_earlier = |(at, _): (Micros, u32)| other_death.is_none_or(|(other, _)| at + LAG < other);
+            group.had_living_peers = all_reported && group.first.is_some_and(is_earlier);
         }
         let (ended_at, lost) = (slurm_messages::ended_for_a_failure(step), slurm_messages::lost_by_pmix(step));
         let others = groups.iter_mut().filter(|group| lost.is_none_or(|rank| !group.recorded.ranks.contains(rank)));
@@ -93,7 +125,7 @@ impl<'a> ParsedStep<'a> {
         let slurm = messages.into_iter().take(MOST_READ).flat_map(timed).collect();
         // Read as a log, which joins a reason to the rank that the launcher names for it.
         let reading = signatures.read("the launcher's output", step.launcher_output.as_bytes());
-        let mut launcher = signatures.conclude(reading.into_iter().collect());
+        let mut launcher = corrected(&step.launcher_output, signatures.conclude(reading.into_iter().collect()));
         // The file may be another job's.
         let doubted = |seen: Observation| Observation { confidence: seen.confidence.min(Confidence::Likely), ..seen };
         launcher.extend(step.own_log.iter().flat_map(|(path, text)| signatures.scan_text(path, text)).map(doubted));
@@ -102,6 +134,15 @@ impl<'a> ParsedStep<'a> {
 
     pub fn printed(&self) -> impl Iterator<Item = &Observation> {
         self.groups.iter().flat_map(|group| group.seen.iter()).chain(&self.launcher)
+    }
+
+    /// Whether at most half of the ranks exited with 0.
+    pub fn is_minority_clean(&self) -> bool {
+        let count = |clean: bool| {
+            let groups = self.groups.iter().filter(|group| (group.end == End::Clean) == clean);
+            groups.map(|group| group.recorded.ranks.len()).sum::<u64>()
+        };
+        count(true) <= count(false)
     }
 
     /// Everything that the texts show, with the ranks that printed it.
@@ -166,6 +207,11 @@ fn end_of(step: &Record, group: &Group) -> End {
     }
 }
 
+/// Whether a program can print this and go on, as after `ERROR: no restart file`. An exception or an error of MPI ends it.
+pub fn is_survivable(seen: &Observation) -> bool {
+    seen.role == Role::Cause && seen.code == "program-error"
+}
+
 /// The heaviest cause of at least this weight, and of those the first.
 pub fn heaviest<'o>(seen: impl IntoIterator<Item = &'o Observation>, least: u8) -> Option<&'o Observation> {
     let causes = seen.into_iter().filter(|seen| seen.role == Role::Cause && seen.weight >= least);
@@ -191,13 +237,28 @@ impl RankGroup<'_> {
         self.seen.iter().find(|seen| seen.code == "mpi-abort")
     }
 
+    /// An error inside MPI that names no cause.
+    pub fn mpi_error(&self) -> Option<&Observation> {
+        self.seen.iter().find(|seen| seen.code == "mpi-error")
+    }
+
+    /// Whether it holds the first death of its node.
+    pub fn leads_its_node(&self) -> bool {
+        self.node.groups.iter().flat_map(Group::deaths).min() == self.first
+    }
+
+    pub fn has_spoken(&self) -> bool {
+        self.reason().is_some() || self.called_abort().is_some()
+    }
+
     /// It only noticed that another rank was gone, or that it was being shut down.
     pub fn is_victim(&self) -> bool {
         let lost_peer = |seen: &Observation| {
             [weight::LOST_PEER, weight::TRANSPORT].contains(&seen.weight) && seen.role == Role::Cause
         };
-        let has_reacted =
-            self.seen.iter().any(|seen| seen.role == Role::Fallout || seen.code == "mpi-error") || self.gave_up_on_peer;
+        let has_reacted = self.seen.iter().any(|seen| seen.role == Role::Fallout)
+            || (self.mpi_error().is_some() && !self.had_living_peers)
+            || self.gave_up_on_peer;
         let is_precise = self.reason().is_some_and(|reason| reason.weight >= weight::PRECISE);
         !is_precise
             && (self.seen.iter().any(lost_peer)

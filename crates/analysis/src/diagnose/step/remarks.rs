@@ -5,6 +5,8 @@ use mpi_check_model::record::{Leftover, Record};
 use mpi_check_model::text;
 use mpi_check_model::verdict::{Confidence, Evidence, Fix};
 
+pub const NO_LAUNCHER: &str = "no-launcher";
+
 pub fn remarks(step: &Record) -> Vec<Observation> {
     [leftovers(step), shared_memory(step), unused_tasks(step)].into_iter().flatten().collect()
 }
@@ -59,5 +61,5 @@ fn unused_tasks(step: &Record) -> Option<Observation> {
     let program = &step.setups.iter().find(|setup| setup.program.starts_mpi)?.program.name;
     let summary =
         format!("the job asked for {tasks} tasks, but started {program} without srun or mpirun, so it ran as one rank");
-    Some(Observation::new("no-launcher", Role::Warning, Confidence::Likely, summary))
+    Some(Observation::new(NO_LAUNCHER, Role::Warning, Confidence::Likely, summary))
 }

@@ -9,7 +9,7 @@ use mpi_check_model::record::Record;
 use mpi_check_model::verdict::{Confidence, Evidence};
 use mpi_check_model::{SECOND, hostlist, text};
 
-use super::ranks::{End, ParsedStep, RankGroup};
+use super::ranks::{End, ParsedStep, RankGroup, is_survivable};
 use super::wait_graph::WaitGraph;
 use crate::diagnose::weight;
 use crate::logs::Signatures;
@@ -39,7 +39,7 @@ fn is_fatal_to_fabric(seen: &Observation) -> bool {
 
 pub fn has_stalled_on_error(parsed: &ParsedStep) -> bool {
     let is_stuck = is_stuck(parsed.step);
-    parsed.printed().any(|seen| is_fatal_to_fabric(seen) || (is_stuck && is_alarming(seen)))
+    parsed.printed().any(|seen| is_fatal_to_fabric(seen) || (is_stuck && is_alarming(seen) && !is_survivable(seen)))
 }
 
 /// `None` too where the ranks are no one world, and so cannot wait for each other.

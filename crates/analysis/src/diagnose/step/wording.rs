@@ -5,15 +5,15 @@ use std::time::Duration;
 use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::{Exit, Record, Stop};
-use mpi_check_model::verdict::{Confidence, Evidence, Fix};
+use mpi_check_model::verdict::{Class, Confidence, Evidence, Fix};
 use mpi_check_model::{hostlist, text};
 
 use super::culprit::Culprit;
-use super::ranks::{End, ParsedStep, RankGroup, heaviest, node_names};
+use super::ranks::{End, ParsedStep, RankGroup, heaviest, is_survivable, node_names};
 use super::signal::{self, describe_exit};
 use super::waiting;
 use crate::diagnose::weight;
-use crate::stacks;
+use crate::stacks::{self, Snapshot, StackGroup};
 
 pub const KILLED_AFTERWARDS: &str = "killed-afterwards";
 
@@ -25,6 +25,8 @@ pub fn cause(parsed: &ParsedStep, culprit: &Culprit) -> Observation {
     let end = if culprit.is_finalizing { End::Running } else { group.end };
     let nodes = node_names(culprit.groups.iter().copied());
     let who = match culprit.ranks.len() {
+        _ if is_batch_script(parsed.step, group) => "the batch script".into(),
+        _ if culprit.is_one_of => format!("one of {} on {}", culprit.ranks.phrase(), hostlist::phrase(&nodes)),
         count @ 2.. if Some(count) == parsed.step.header.launch.tasks.map(u64::from) => format!("all {count} ranks"),
         _ => format!("{} on {}", culprit.ranks.phrase(), hostlist::phrase(&nodes)),
     };
@@ -38,7 +40,8 @@ pub fn cause(parsed: &ParsedStep, culprit: &Culprit) -> Observation {
     let aborted = group
         .called_abort()
         .or_else(|| parsed.launcher.iter().find(|seen| seen.code == "mpi-abort" && concerns(seen, culprit)));
-    let (code, what) = event(end, culprit.ranks.len() > 1, aborted.is_some(), words.is_some(), reason.is_some());
+    let (code, what) =
+        event(end, culprit.ranks.len() > 1 && !culprit.is_one_of, aborted.is_some(), words.is_some(), reason.is_some());
 
     let mut seen = match reason {
         Some(reason) => {
@@ -55,8 +58,15 @@ pub fn cause(parsed: &ParsedStep, culprit: &Culprit) -> Observation {
     };
     seen.evidence.push(Evidence { source: "the record".into(), text: facts(group, culprit) });
     add_details(parsed.step, culprit, &mut seen);
+    if parsed.signatures.catalogue().get(&seen.code).is_some_and(|cause| cause.class == Class::MpiUsage) {
+        add_call_sites(parsed.step, culprit, &mut seen);
+    }
     let confidence = seen.confidence.min(culprit.confidence);
     Observation { weight: Observation::MEASURED, order: 0, ranks: culprit.ranks.clone(), nodes, confidence, ..seen }
+}
+
+fn is_batch_script(step: &Record, group: &RankGroup) -> bool {
+    step.is_batch() && !group.recorded.status.inner_exit.is_some_and(Exit::is_failure)
 }
 
 /// The code where the output gives no better one, and what the ranks did.
@@ -96,18 +106,18 @@ fn reason<'s>(parsed: &'s ParsedStep, culprit: &Culprit<'s, '_>) -> Option<&'s O
         // An error that was printed long before a crash or a kill need not be its reason.
         End::Faulted(number) if number != signal::ABORT => weight::PRECISE,
         End::Killed(_) if culprit.groups[0].reason().is_none() => weight::PRECISE,
+        End::Killed(_) if culprit.was_killed => weight::PRECISE,
         // How it ended is then known only from what was printed.
         End::Vanished => weight::ABORT,
         _ => weight::MESSAGE,
     };
     let own = heaviest(culprit.groups.iter().flat_map(|group| group.seen.iter()), least);
-    let is_collective = matches!(culprit.groups[0].end, End::Exited(_)) || culprit.groups[0].called_abort().is_some();
+    // Programs report a failure of all ranks through rank 0. What it printed says nothing of one other rank's.
     let of_rank_zero = || {
-        parsed
-            .groups
-            .iter()
-            .filter(|group| is_collective && group.recorded.ranks.contains(0) && !group.is_victim())
-            .find_map(RankGroup::reason)
+        let has_given_up = |group: &RankGroup| matches!(group.end, End::Exited(_)) || group.called_abort().is_some();
+        let zero = parsed.groups.iter().find(|group| group.recorded.ranks.contains(0) && !group.is_victim())?;
+        let is_collective = has_given_up(culprit.groups[0]) && (has_given_up(zero) || culprit.ranks.len() > 1);
+        zero.reason().filter(|reason| is_collective || (has_given_up(culprit.groups[0]) && !is_survivable(reason)))
     };
     // Runtimes such as Intel Fortran's turn a crash into an exit code.
     let caught_signal = || {
@@ -116,6 +126,7 @@ fn reason<'s>(parsed: &'s ParsedStep, culprit: &Culprit<'s, '_>) -> Option<&'s O
     };
     own.or_else(|| heaviest(parsed.launcher.iter().filter(|seen| concerns(seen, culprit)), least))
         .or_else(caught_signal)
+        .or_else(|| culprit.groups[0].mpi_error().filter(|_| matches!(culprit.groups[0].end, End::Exited(_))))
         .or_else(of_rank_zero)
 }
 
@@ -144,7 +155,7 @@ fn without_rank(summary: &str) -> String {
     words.join(" ")
 }
 
-fn key_line(words: &str) -> String {
+pub fn key_line(words: &str) -> String {
     let line = words.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or_default();
     let cut = line.char_indices().nth(LONGEST_QUOTE).map_or(line.len(), |(at, _)| at);
     format!("\"{}{}\"", &line[..cut], if cut < line.len() { "…" } else { "" })
@@ -184,6 +195,8 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
         let advice =
             "Mend the error above. Start the script with `python -m mpi4py`, so that an exception ends all ranks.";
         seen.fix = is_python.then(|| Fix { text: advice.into(), command: None }).or(seen.fix.take());
+    } else if culprit.is_one_of {
+        seen.details.push("Slurm killed the others so soon afterwards that the record cannot tell which".into());
     } else if culprit.ranks.len() > 1 {
         seen.details.push("they failed together, so none of them was first".into());
     }
@@ -206,14 +219,27 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
     seen.details.extend(crash.and_then(|crash| stacks::why_no_core(step, crash)).filter(|_| place.is_none()));
 }
 
+/// A misuse of MPI has two sides: the call that failed, and the calls in which other ranks waited for it.
+fn add_call_sites(step: &Record, culprit: &Culprit, seen: &mut Observation) {
+    const SHOWN: usize = 2;
+    let sampled = Snapshot::of(&step.samples).map(|snapshot| snapshot.groups).unwrap_or_default();
+    let waits = sampled.iter().filter(|group| group.is_stuck());
+    let wait = |group: &StackGroup| Some(format!("{} waited {}", group.ranks.phrase(), stacks::place(&group.frames)?));
+    seen.details.extend(waits.filter_map(wait).take(SHOWN));
+    let is_placed = step.crashes.iter().any(|crash| culprit.ranks.contains(crash.rank) && !crash.frames.is_empty());
+    if !is_placed && culprit.groups[0].end != End::Clean {
+        seen.details.push("for the line of the call, build with -g and run with --mpi-check=warn,trace".into());
+    }
+}
+
 /// What became of the other ranks.
-pub fn fallout(parsed: &ParsedStep, culprit: &Culprit) -> Option<Observation> {
+pub fn fallout(parsed: &ParsedStep, culprits: &RankSet) -> Option<Observation> {
     let step = parsed.step;
     let others = |wanted: &dyn Fn(&RankGroup) -> bool| {
         RankSet::union(parsed.groups.iter().filter(|group| wanted(group)).map(|group| &group.recorded.ranks))
-            .without(&culprit.ranks)
+            .without(culprits)
     };
-    let killed = others(&|group| matches!(group.end, End::Killed(_) | End::Vanished));
+    let killed = others(&|group| group.end.is_cut_short());
     let failed = others(&|group| matches!(group.end, End::Exited(_) | End::Faulted(_) | End::OutOfMemory));
     let running = others(&|group| group.end == End::Running);
     let be = |ranks: &RankSet, one: &str, several: &str| {

@@ -1,0 +1,107 @@
+//! Tells a rank that was killed from the ranks that Slurm or the launcher killed afterwards.
+//!
+//! A death is timed when its watcher notices it, which on a busy node is late, and by that node's clock. So the times
+//! order the deaths of one node, but between nodes only a long lead counts.
+
+use mpi_check_model::verdict::Confidence;
+use mpi_check_model::{Micros, SECOND};
+
+use super::ranks::{End, LAG, ParsedStep, RankGroup, heaviest};
+use super::{outside, signal, slurm_messages};
+use crate::diagnose::weight;
+use crate::launch::srun::SrunLine;
+
+/// Slurm kills all ranks of a step within this time, even on busy nodes.
+pub const TEARDOWN: Micros = 2 * SECOND;
+
+pub struct FirstKill<'s, 'a> {
+    /// Each stands for its first death. Several mean that the record cannot tell which of them it was.
+    pub groups: Vec<&'s RankGroup<'a>>,
+    pub confidence: Confidence,
+}
+
+/// A rank that was killed, or vanished, before whatever then ended the others.
+pub fn first<'s, 'a>(parsed: &'s ParsedStep<'a>, candidates: &[&'s RankGroup<'a>]) -> Option<FirstKill<'s, 'a>> {
+    let step = parsed.step;
+    let mut silent = candidates.to_vec();
+    silent.retain(|group| group.end.is_cut_short() && !group.is_victim() && group.first.is_some());
+    silent.sort_by_key(|group| group.first);
+    let lost = slurm_messages::lost_by_pmix(step);
+    let named = silent.iter().find(|group| group.first.map(|(_, rank)| rank) == lost);
+    let singled_out = silent.iter().find(|group| precedes_termination(parsed, group));
+    let group = *singled_out.or(named).or(silent.first())?;
+    let (at, rank) = group.first?;
+    let next = |wanted: &dyn Fn(&RankGroup) -> bool| {
+        let deaths = parsed.groups.iter().filter(|group| wanted(group)).flat_map(|group| group.recorded.deaths());
+        deaths.filter(|death| death.1 != rank).map(|death| death.0).min()
+    };
+    let announced = slurm_messages::announcement(step).map(|(at, _)| at);
+    let teardown = next(&|group| group.end.is_cut_short()).into_iter().chain(announced).min();
+    let lead = if kills_after_first_exit(parsed) { LAG } else { TEARDOWN };
+    let stands_alone = singled_out.is_some() || teardown.is_none_or(|teardown| at + lead < teardown);
+    let follows_quitter =
+        next(&|group| group.end == End::Clean).is_some_and(|quit| quit < at) && parsed.is_minority_clean();
+    let has_launcher = step.header.launch.launcher.is_some();
+    let was_missed =
+        parsed.groups.iter().any(RankGroup::is_victim) || lost.is_some() || outside::aborted_for_lost_peer(parsed);
+    // `scancel` of a step kills every rank, and `--kill-on-bad-exit` lets those that catch SIGTERM exit.
+    let was_outlived = parsed.groups.iter().any(|other| {
+        matches!(other.end, End::Clean | End::Exited(_))
+            && other.first.is_some_and(|(exited, _)| announced.unwrap_or(at).max(at) < exited)
+            && !other.is_victim()
+    });
+    let accused = heaviest(parsed.launcher.iter().filter(|seen| !seen.ranks.is_empty()), weight::ABORT);
+    let (groups, confidence) = match group.end {
+        // It may have ended well, and the launcher knows of a rank that did not.
+        End::Vanished if accused.is_some_and(|seen| !seen.ranks.contains(rank)) => return None,
+        // Whatever that rank reacted to, it was not this kill.
+        _ if next(&|group| group.is_victim()).is_some_and(|reacted| reacted + TEARDOWN < at) => return None,
+        // The kills are the answer to an early exit.
+        _ if follows_quitter && (has_launcher || !stands_alone) => return None,
+        End::Killed(_) if stands_alone => (vec![group], Confidence::Certain),
+        _ if stands_alone || lost == Some(rank) => (vec![group], Confidence::Likely),
+        End::Killed(signal::TERMINATE) => return None,
+        _ if has_launcher || was_outlived => (vec![group], Confidence::Likely),
+        _ if was_missed => (contenders(parsed, &silent)?, Confidence::Likely),
+        _ => return None,
+    };
+    Some(FirstKill { groups, confidence })
+}
+
+/// Slurm's teardown starts with SIGTERM and sends SIGKILL only seconds later, so any other signal before that is not Slurm's.
+fn precedes_termination(parsed: &ParsedStep, group: &RankGroup) -> bool {
+    const TERMINATED: End = End::Killed(signal::TERMINATE);
+    let terminated = parsed.groups.iter().filter(|other| other.end == TERMINATED).filter_map(|other| other.first).min();
+    parsed.step.header.launch.launcher.is_none()
+        && matches!(group.end, End::Killed(_))
+        && group.end != TERMINATED
+        && terminated.zip(group.first).is_some_and(|((terminated, _), (at, _))| at < terminated + LAG)
+}
+
+/// `srun --wait=1` answers the first exit with SIGKILL, a second later.
+fn kills_after_first_exit(parsed: &ParsedStep) -> bool {
+    let launch = &parsed.step.header.launch;
+    SrunLine::parse(&launch.line, launch.command_index).is_ok_and(|line| line.value("wait").is_some())
+}
+
+/// The ranks that may have been killed first, where peers noticed a loss and the step was over within moments.
+/// `None` if Slurm killed them all: peers on a node that `scancel` reaches later notice that too. `silent` is in order.
+fn contenders<'s, 'a>(parsed: &ParsedStep, silent: &[&'s RankGroup<'a>]) -> Option<Vec<&'s RankGroup<'a>>> {
+    let leaders: Vec<&RankGroup> = silent.iter().copied().filter(|group| group.leads_its_node()).collect();
+    let unsignalled: Vec<&RankGroup> =
+        leaders.iter().copied().filter(|group| group.node.signalled_first == Some(false)).collect();
+    if !unsignalled.is_empty() {
+        return Some(unsignalled);
+    }
+    let announcement = slurm_messages::announcement(parsed.step);
+    let is_unannounced = |group: &RankGroup| announcement.zip(group.first).is_none_or(|((told, _), (at, _))| at < told);
+    let was_teardown = leaders.iter().all(|group| group.node.signalled_first == Some(true) || !is_unannounced(group));
+    if was_teardown && !parsed.groups.iter().any(|group| group.is_victim() && is_unannounced(group)) {
+        return None;
+    }
+    // The node that announces the teardown does so before it kills.
+    let earliest = *leaders.first().or(silent.first())?;
+    let announces = |group: &RankGroup| announcement.is_some_and(|(_, node)| node == group.node.name);
+    let rivals = leaders.iter().copied().skip(1).filter(|group| announces(group) && is_unannounced(group));
+    Some([earliest].into_iter().chain(rivals).collect())
+}
