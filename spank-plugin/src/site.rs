@@ -27,8 +27,8 @@ struct Switches {
 }
 
 impl Site {
-    /// `None` where we are turned off.
-    pub fn find(hook: &Hook) -> Result<Option<Site>> {
+    /// `None` where we are turned off. The site's mode `off`, unlike a user's, does not count for a job's script.
+    pub fn find(hook: &Hook, is_script: bool) -> Result<Option<Site>> {
         let chosen = option::value();
         if chosen.as_deref() == Some(Mode::Off.name()) {
             return Ok(None);
@@ -41,7 +41,7 @@ impl Site {
         };
         let switches = config.as_deref().map(read_switches).transpose()?.unwrap_or_default();
         let mode = chosen.or(switches.mode).unwrap_or_else(|| Mode::default().name().to_owned());
-        if switches.enabled == Some(false) || mode == Mode::Off.name() {
+        if switches.enabled == Some(false) || (mode == Mode::Off.name() && !is_script) {
             return Ok(None);
         }
         let command = command_path().ok_or("cannot tell where the plugin is installed")?;

@@ -60,7 +60,7 @@ pub fn check_launch(hook: &Hook) -> Result {
     }
     let relaunched = env::var_os(RELAUNCHED_VARIABLE).is_some();
     set_variables(&[RELAUNCHED_VARIABLE, WITHDRAWN_VARIABLE].map(|name| (name.to_owned(), None)).into());
-    let Some(site) = Site::find(hook)? else { return Ok(()) };
+    let Some(site) = Site::find(hook, false)? else { return Ok(()) };
     // Hydra starts srun without standard input. Our descriptors must not take the place of a closed stream.
     let open_null = || File::options().read(true).write(true).open("/dev/null").ok();
     let stand_ins: Vec<File> = iter::from_fn(open_null).take_while(|file| file.as_raw_fd() <= 2).collect();

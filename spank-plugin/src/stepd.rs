@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use mpi_check_protocol::{EXTERN_STEP, Event, INTERACTIVE_STEP, WITHDRAWN_VARIABLE, now};
+use mpi_check_protocol::{BATCH_STEP, EXTERN_STEP, Event, INTERACTIVE_STEP, WITHDRAWN_VARIABLE, now};
 use slurm_spank::Count;
 
 use crate::guard::{Hook, Result};
@@ -32,10 +32,12 @@ pub fn start_watcher(hook: &Hook) -> Result {
     if step != EXTERN_STEP && spank.variable(WITHDRAWN_VARIABLE).is_some() {
         return Ok(spank.unset_variable(WITHDRAWN_VARIABLE)?);
     }
-    if matches!(step, EXTERN_STEP | INTERACTIVE_STEP) {
+    if step == EXTERN_STEP {
         return Ok(());
     }
-    let Some(site) = Site::find(hook)? else { return Ok(()) };
+    // The watcher of a job's script also serves the sruns inside it, which may turn us on for themselves.
+    let is_script = matches!(step, BATCH_STEP | INTERACTIVE_STEP);
+    let Some(site) = Site::find(hook, is_script)? else { return Ok(()) };
     let user = User { uid: spank.get(Count::Uid)?, gid: spank.get(Count::Gid)?, groups: spank.groups()? };
     let helper = spawn::start(&site, "watch", Some(user))?;
     let watcher = WATCHER.get_or_init(|| helper);

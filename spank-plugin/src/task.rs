@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
-use std::{env, process};
+use std::{env, fs, process};
 
 use mpi_check_protocol::{OutputFile, Question, REFUSED, TaskStart, View};
 use slurm_spank::Count;
 
 use crate::guard::{Hook, Result};
 use crate::option;
-
 use crate::stepd::{RELAY, WATCHER};
 
 /// All tasks of a node wait at the same time, so this is also the longest delay of the step.
@@ -39,6 +38,8 @@ pub fn prepare(hook: &Hook) -> Result {
         option: option::value(),
         slurmstepd: lossy(env::current_exe().unwrap_or_default().into()),
         view: View::of("self"),
+        stat: fs::read_to_string("/proc/self/stat").unwrap_or_default(),
+        cgroups: fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
         output_files: OutputFile::both("self"),
     };
     let answer = watcher.channel.ask(&Question::Task(start), CHECK_DEADLINE);
@@ -52,6 +53,10 @@ pub fn prepare(hook: &Hook) -> Result {
             Some(value) => spank.set_variable(name, value)?,
             None => spank.unset_variable(name)?,
         }
+    }
+    if let Some(watcher) = answer.tracer {
+        // SAFETY: it only sets an attribute of this process. It fails where the kernel has no Yama, which needs none.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(watcher), 0, 0, 0) };
     }
     if answer.capture {
         relay.interpose(task)?;

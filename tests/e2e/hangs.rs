@@ -130,28 +130,16 @@ fn the_time_limit_is_named_unless_the_stacks_show_a_deadlock() {
     assert_cause(&cause(&stuck.id), "hang", None);
 }
 
-/// Nobody answers the request: under `trace` the watchers are gone, and otherwise the probe hangs.
+/// The watchers are stopped, so nobody answers the request.
 #[test]
 fn a_step_that_ends_while_stacks_are_asked_for_gets_its_verdict() {
-    let cluster = Cluster::start();
-    let cancelled_once = |option: &str, spoil: &dyn Fn(), is_asked: &str| {
-        let job = cluster.spawn(format!("{} {option} {} segv 3", OMPI4.srun(), OMPI4.faults()));
-        job.wait_for("Segmentation fault");
-        let id = cluster.last_job();
-        let signals = "[.steps[0].ranks[].signal] == [null, null, null, 11]";
-        cluster.wait_until(format!("mpi-check show {id} --json | jq -e '{signals}'"));
-        spoil();
-        cluster.wait_until(is_asked);
-        cluster.run(format!("scancel {id}.0"));
-        job.wait().fails().says("failed: rank 3 on n2 crashed");
-    };
-    let kill_watchers = || _ = cluster.run(format!("kill -KILL $({})", helpers(&cluster, "watch"))).succeeds();
-    cancelled_once("--mpi-check=warn,trace", &kill_watchers, "ls .local/state/mpi-check/*/live/*/stacks-*");
-
-    let (command, real) = (cluster.command_path(), cluster.path("real"));
-    let hang_probes = || {
-        cluster.admin("login", format!("mv {command} {real}"));
-        cluster.write(&command, format!("#!/bin/sh\ntest $1 = probe && exec sleep 50\nexec {real} \"$@\""));
-    };
-    cancelled_once("", &hang_probes, "pgrep -fx 'sleep 50'");
+    let cluster = Cluster::with().config("debug = true").start();
+    let job = cluster.spawn(format!("{} {} segv 3", OMPI4.srun(), OMPI4.faults()));
+    job.wait_for("Segmentation fault");
+    let (id, signals) = (cluster.last_job(), "[.steps[0].ranks[].signal] == [null, null, null, 11]");
+    cluster.wait_until(format!("mpi-check show {id} --json | jq -e '{signals}'"));
+    cluster.run(format!("kill -STOP $({})", helpers(&cluster, "watch"))).succeeds();
+    job.wait_for("[Sample(Suspicion)]");
+    cluster.run(format!("scancel {id}.0"));
+    job.wait().fails().says("failed: rank 3 on n2 crashed");
 }

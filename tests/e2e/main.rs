@@ -24,6 +24,7 @@ mod repair;
 mod report;
 mod rollout;
 mod run;
+mod sites;
 mod stats;
 mod trust;
 mod verdicts;

@@ -68,8 +68,14 @@ fn a_program_without_a_launcher_is_pointed_out() {
 #[test]
 fn under_salloc_the_launchers_own_srun_gives_the_verdict() {
     let cluster = Cluster::start();
-    cluster.run(format!("salloc {TWO_BY_TWO} {} -n 4 {} segv 3", MPICH4.mpiexec(), MPICH4.faults())).fails();
-    assert_cause(&last_cause(&cluster), "rank-crash", Some(3));
+    for stack in launchers() {
+        // Open MPI would start ranks on the login host too.
+        let remote = if stack.family == "openmpi" { "--host n1:2,n2:2" } else { "" };
+        let ran =
+            cluster.run(format!("salloc {TWO_BY_TWO} {} {remote} -n 4 {} segv 3", stack.mpiexec(), stack.faults()));
+        ran.fails().says("rank 3 on n2");
+        assert_cause(&last_cause(&cluster), "rank-crash", Some(3));
+    }
 }
 
 #[test]

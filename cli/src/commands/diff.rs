@@ -32,14 +32,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let (jobs, signatures) = (Jobs::new(&context.config), Signatures::load(&context.config)?);
+    let (jobs, signatures) = (Jobs::new(&context.config)?, Signatures::load(&context.config)?);
     let outcome = |step: &Record| explain_step(step, jobs.is_running(step), &signatures).outcome;
     let telling = |spec: &JobSpec, like: Option<&Record>| {
         let weight = |step: &Record| {
             let has_failed = outcome(step) == Outcome::Failed;
             let order = if has_failed { u64::MAX - step.header.started } else { step.header.started };
             let is_alike = like.is_some_and(|like| history::is_same_program(step, like));
-            (is_alike, step.uses_mpi() && !step.is_batch(), has_failed, order)
+            (is_alike, step.workload().is_some() && !step.is_batch(), has_failed, order)
         };
         jobs.steps(spec)?.into_iter().max_by_key(weight).context("it has no steps")
     };

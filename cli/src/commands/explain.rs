@@ -39,7 +39,7 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
     let word = match arguments.targets.as_slice() {
         [] => {
             let Explained { subject, verdict, .. } =
-                explain_job::latest_failure(&Jobs::new(&context.config), &signatures)?;
+                explain_job::latest_failure(&Jobs::new(&context.config)?, &signatures)?;
             answer(&subject, &verdict, context)?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -48,7 +48,7 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
     };
     if let Some(job) = word.and_then(|word| word.parse().ok())
         && let Some(Explained { subject, verdict, .. }) =
-            explain_job::explain(&job, &Jobs::new(&context.config), &signatures)?
+            explain_job::explain(&job, &Jobs::new(&context.config)?, &signatures)?
     {
         answer(&subject, &verdict, context)?;
         return Ok(ExitCode::SUCCESS);

@@ -9,8 +9,7 @@ use mpi_check_analysis::logs::Signatures;
 use mpi_check_model::record::{JobSpec, Record, StepKey};
 use mpi_check_model::verdict::{Finding, Outcome, Verdict};
 use mpi_check_monitor::jobs::Jobs;
-use mpi_check_monitor::sampling;
-use mpi_check_monitor::supervisor::locate_crash;
+use mpi_check_monitor::symbols::locate_crash;
 
 use super::explain::explain_files;
 
@@ -77,8 +76,8 @@ pub fn latest_failure(jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Ex
 /// Adds what an unfinished record lacks, and tells whether the step still runs.
 fn inspect(step: &mut Record, jobs: &Jobs) -> bool {
     let is_running = jobs.is_running(step);
-    if is_running && step.uses_mpi() && !step.is_batch() {
-        step.samples = sampling::sample(step, &jobs.store, Some(&jobs.slurm), &|| false);
+    if is_running && step.workload().is_some() && !step.is_batch() {
+        jobs.sample(step).unwrap_or_else(|error| log::debug!("{error:#}"));
     }
     if step.ending.is_none() {
         locate_crash(step);
@@ -160,13 +159,13 @@ impl SlurmJob {
 }
 
 fn ask_slurm(job: &str, jobs: &Jobs) -> Option<SlurmJob> {
-    let (state, mut files): (String, Vec<PathBuf>) = if let Some(info) = jobs.slurm.job(job) {
+    let (state, mut files): (String, Vec<PathBuf>) = if let Some(info) = answered(jobs.slurm.job(job)) {
         (
             info.state().to_owned(),
             ["StdOut", "StdErr"].iter().filter_map(|name| info.path(name)).map(PathBuf::from).collect(),
         )
     } else {
-        let [state, directory, output] = jobs.slurm.accounted(job)?;
+        let [state, directory, output] = answered(jobs.slurm.accounted(job))?;
         let name = if output.is_empty() { "slurm-%j.out" } else { &output };
         (state, vec![Path::new(&directory).join(name.replace("%j", job).replace("%A_%a", job))])
     };
@@ -197,4 +196,9 @@ fn from_output(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::
         _ => format!("job {spec}"),
     };
     Ok(Some(Explained { subject, verdict, step: None }))
+}
+
+/// Where one source does not answer, another may.
+fn answered<T>(answer: anyhow::Result<Option<T>>) -> Option<T> {
+    answer.inspect_err(|error| log::debug!("{error:#}")).ok()?
 }

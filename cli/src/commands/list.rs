@@ -50,7 +50,7 @@ struct Row {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let (jobs, signatures) = (Jobs::new(&context.config), Signatures::load(&context.config)?);
+    let (jobs, signatures) = (Jobs::new(&context.config)?, Signatures::load(&context.config)?);
     let rows: Vec<Row> =
         jobs.store.jobs()?.take(arguments.limit).filter_map(|job| row(&job, &jobs, &signatures)).collect();
     if context.json {

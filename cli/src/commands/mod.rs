@@ -40,6 +40,9 @@ pub struct Cli {
     /// Answer in JSON
     #[arg(long, global = true)]
     json: bool,
+    /// Say why something could not be done or found out
+    #[arg(short, long, global = true)]
+    verbose: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -66,6 +69,9 @@ enum Command {
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        if self.verbose {
+            mpi_check_monitor::debug::log_to(std::io::stderr());
+        }
         if let Command::Internal(command) = self.command {
             return command.run();
         }

@@ -33,7 +33,7 @@ struct Answer {
 }
 
 pub fn run(&Arguments { dry_run }: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let jobs = Jobs::new(&context.config);
+    let jobs = Jobs::new(&context.config)?;
     let pruned = jobs.store.prune(&context.config, dry_run, |step| !jobs.is_running(step))?;
     if !dry_run {
         // Root also clears away the summaries of users who run no more jobs.

@@ -9,11 +9,10 @@ use std::process::ExitCode;
 use anyhow::{Context as _, ensure};
 use mpi_check_analysis::logs::Signatures;
 use mpi_check_analysis::redact::Redactor;
-use mpi_check_host::process;
+use mpi_check_host::{process, user};
 use mpi_check_model::record::{JobSpec, Record};
 use mpi_check_model::secrets;
 use mpi_check_monitor::jobs::Jobs;
-use mpi_check_monitor::user;
 
 use super::{Context, explain_job};
 use crate::render;
@@ -41,7 +40,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let (jobs, signatures, spec) = (Jobs::new(&context.config), Signatures::load(&context.config)?, &arguments.job);
+    let (jobs, signatures, spec) = (Jobs::new(&context.config)?, Signatures::load(&context.config)?, &arguments.job);
     let explained = explain_job::explain(spec, &jobs, &signatures)?;
     let mut explained = explained
         .with_context(|| format!("there is no record of job {spec}; `mpi-check list` shows the jobs that have one"))?;
@@ -95,10 +94,10 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
 
 fn redactor(step: &Record) -> anyhow::Result<Redactor> {
     let (mut names, mut home) = (Vec::from_iter(std::env::var("USER")), String::new());
-    if let Some(account) = user::account() {
-        names.extend(account.gecos.to_string_lossy().split(',').next().map(String::from));
+    if let Ok(account) = user::account(user::own_id()) {
+        names.extend(account.description.split(',').next().map(String::from));
         names.push(account.name);
-        home = account.dir.to_string_lossy().into_owned();
+        home = account.home.to_string_lossy().into_owned();
     }
     Ok(Redactor::new(step, &names, &process::host_name(), &home)?)
 }

@@ -58,7 +58,7 @@ struct RankView<'a> {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let jobs = Jobs::new(&context.config);
+    let jobs = Jobs::new(&context.config)?;
     let steps = jobs.steps(&arguments.job)?;
     if context.json {
         let views = steps.iter().map(|step| StepView { facts: facts(step, jobs.is_running(step)), ranks: ranks(step) });

@@ -6,7 +6,6 @@ use anyhow::{Context as _, bail};
 use mpi_check_analysis::stacks::{Activity, Assessment, Snapshot, StackGroup, assess};
 use mpi_check_model::record::{JobSpec, Record};
 use mpi_check_monitor::jobs::Jobs;
-use mpi_check_monitor::sampling;
 use serde_json::json;
 
 use super::Context;
@@ -24,12 +23,18 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let jobs = Jobs::new(&context.config);
+    let jobs = Jobs::new(&context.config)?;
     let steps = jobs.steps(&arguments.job)?;
-    let running =
-        steps.iter().filter(|step| jobs.is_running(step)).max_by_key(|step| (!step.is_batch(), step.uses_mpi()));
+    let running = steps
+        .iter()
+        .filter(|step| jobs.is_running(step))
+        .max_by_key(|step| (!step.is_batch(), step.workload().is_some()));
     let (step, samples): (&Record, _) = match (running, steps.iter().rfind(|step| !step.samples.is_empty())) {
-        (Some(step), _) => (step, sampling::sample(step, &jobs.store, Some(&jobs.slurm), &|| false)),
+        (Some(step), _) => {
+            let mut sampled = step.clone();
+            jobs.sample(&mut sampled).or_else(|error| if sampled.samples.is_empty() { Err(error) } else { Ok(()) })?;
+            (step, sampled.samples)
+        }
         (None, Some(step)) => (step, step.samples.clone()),
         (None, None) => {
             bail!("job {} has ended, and no stacks were taken while it ran; try `mpi-check explain {0}`", arguments.job)

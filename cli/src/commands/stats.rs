@@ -31,7 +31,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
     ensure!(!(arguments.prometheus && context.json), "choose one of --json and --prometheus");
-    let store = user::store(&context.config);
+    let store = user::open_store(&context.config, mpi_check_host::user::own_id())?;
     let mut tally = Tally::default();
     let skipped = user::journal(&store, &context.config)
         .read(now() / SECOND, arguments.weeks, |week, uid, summaries| tally.add(week, uid, summaries))

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mpi_check_host::process::ask;
+use mpi_check_host::command::ask;
 use mpi_check_host::slurm::conf::SlurmConf;
 use mpi_check_host::slurm::plugstack;
 use mpi_check_host::slurm::plugstack::{PLUGIN, PluginLine};
@@ -24,13 +24,13 @@ pub struct Found {
 
 pub fn examine(line: Option<&PluginLine>, environment: &Environment, checks: &mut Vec<Check>) -> Found {
     let srun = |option| ask(Command::new("srun").arg(option), TIMEOUT);
-    let Some(help) = srun("--help") else {
+    let Ok(help) = srun("--help") else {
         checks.push(Plugin.found(Advice, "there is no srun on the PATH", WITHOUT_PLUGIN));
         return Found::default();
     };
     // Only a plugin that has loaded can add its option to the help.
-    let is_loaded = help.text.lines().any(|line| line.trim_start().starts_with("--mpi-check"));
-    checks.extend(srun("--version").and_then(|reply| release(&reply.text)));
+    let is_loaded = help.text().lines().any(|line| line.trim_start().starts_with("--mpi-check"));
+    checks.extend(srun("--version").ok().and_then(|reply| release(&reply.text())));
     match (line, plugstack::file(environment)) {
         (Some(line), _) if is_loaded => {
             checks.push(Plugin.ok(format!("srun loads the plugin, listed at {}", line.place)))
@@ -40,7 +40,7 @@ pub fn examine(line: Option<&PluginLine>, environment: &Environment, checks: &mu
             let why = match line.plugin.is_absolute().then(|| std::fs::File::open(&line.plugin)) {
                 Some(Err(error)) => error.to_string(),
                 _ => {
-                    let said = help.text.lines().find(|line| line.starts_with("srun: "));
+                    let said = help.stderr.lines().find(|line| line.starts_with("srun: "));
                     said.unwrap_or("`srun -vv true` tells why").to_owned()
                 }
             };
@@ -109,8 +109,8 @@ fn command(plugin: &Path) -> Check {
         let fix = "The command, and every folder above it, must exist and be writable by root alone.";
         return Plugin.found(Problem, format!("the plugin refuses its command {name}: {error}"), fix);
     }
-    match ask(Command::new(&command).arg("--version"), TIMEOUT).filter(|reply| reply.succeeded) {
-        Some(reply) => Plugin.ok(format!("its command {name} is root's alone, and is {}", reply.text.trim())),
+    match ask(Command::new(&command).arg("--version"), TIMEOUT).ok().filter(|reply| reply.succeeded) {
+        Some(reply) => Plugin.ok(format!("its command {name} is root's alone, and is {}", reply.text().trim())),
         None => {
             Plugin.found(Problem, format!("the plugin's command {name} does not start"), "Install mpi-check again.")
         }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use mpi_check_analysis::inspect::{Inspector, may_be_mpi};
-use mpi_check_host::process::ask;
+use mpi_check_host::command::ask;
 use mpi_check_model::Environment;
 use mpi_check_model::config::Config;
 use mpi_check_model::program::{Fit, MpiStack, Program};
@@ -87,7 +87,7 @@ impl Finder<'_> {
     /// Every compiler wrapper prints its link line for `-show`.
     fn mpicc(&mut self) -> Option<MpiStack> {
         let path = self.inspect("mpicc").path?;
-        let shown = ask(Command::new(&path).arg("-show"), TIMEOUT).map(|reply| reply.text).unwrap_or_default();
+        let shown = ask(Command::new(&path).arg("-show"), TIMEOUT).map(|reply| reply.text()).unwrap_or_default();
         let values = |option| shown.split_whitespace().filter_map(move |word| word.strip_prefix(option));
         let folders: Vec<&str> =
             values("-L").map(|folder| folder.trim_matches('"')).chain(["/usr/lib64", "/usr/lib"]).collect();
@@ -121,7 +121,7 @@ impl Finder<'_> {
     fn mpi4py(&mut self) -> Option<MpiStack> {
         let python = self.inspect("python3").path?;
         // Python would import from the working directory first.
-        let reply = ask(Command::new(&python).args(["-c", ASK_MPI4PY]).current_dir("/"), TIMEOUT)?;
+        let reply = ask(Command::new(&python).args(["-c", ASK_MPI4PY]).current_dir("/"), TIMEOUT).ok()?;
         if !reply.succeeded {
             let summary = format!("mpi4py of {python} cannot be imported: {}", reply.complaint());
             self.checks.push(TOPIC.found(
@@ -131,7 +131,7 @@ impl Finder<'_> {
             ));
             return None;
         }
-        let mapped = reply.text.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
+        let mapped = reply.stdout.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
         let mpi = self.first_mpi(mapped.filter(|file| may_be_mpi(file)))?;
         self.note("mpi4py", &format!("{python} loads {}", mpi.library), Some(mpi))
     }

@@ -17,7 +17,10 @@ pub fn examine(config: &Config) -> Check {
     if let Some(fault) = config.store.as_deref().and_then(shared_fault) {
         return fault;
     }
-    let store = user::store(config);
+    let store = match user::open_store(config, mpi_check_host::user::own_id()) {
+        Ok(store) => store,
+        Err(error) => return Store.found(Problem, format!("{error:#}"), "Set `store` in the config."),
+    };
     let name = store.folder().display();
     if let Err(error) = store.live_steps() {
         return Store.found(Problem, error.to_string(), "Have root remove it; the next job makes a new one.");

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use mpi_check_host::process::ask;
+use mpi_check_host::command::ask;
 use mpi_check_model::config::Config;
 use mpi_check_model::hostlist;
 use mpi_check_model::program::MpiStack;
@@ -51,9 +51,9 @@ pub fn run(shell: &Shell, slurm: &plugin::Found, types: &[String], config: &Conf
     srun.args(SRUN_OPTIONS).arg(format!("--mpi={pmi}")).args(slurm.is_loaded.then_some("--mpi-check=warn"));
     let reply = ask(srun.args(command).current_dir(&home), JOB_TIMEOUT);
     let _ = fs::remove_file(&binary);
-    let Some(reply) = reply else { return checks };
+    let Ok(reply) = reply else { return checks };
     let answers: Vec<&str> =
-        reply.text.lines().filter_map(|line| line.split_once("trial ")?.1.strip_suffix(" 2")).collect();
+        reply.stdout.lines().filter_map(|line| line.split_once("trial ")?.1.strip_suffix(" 2")).collect();
     let launch = format!("srun --mpi={pmi}");
     match answers.as_slice() {
         [step, _] if reply.succeeded => {
@@ -63,13 +63,13 @@ pub fn run(shell: &Shell, slurm: &plugin::Found, types: &[String], config: &Conf
         _ if reply.is_late
             || ["Unable to allocate resources", "Unable to create step"]
                 .iter()
-                .any(|sign| reply.text.contains(sign)) =>
+                .any(|sign| reply.text().contains(sign)) =>
         {
             let fix = "Try later, or choose with SLURM_PARTITION and SLURM_ACCOUNT, or run this inside `salloc -N2`.";
             checks.push(Run.found(Warning, format!("the job did not get two nodes: {}", reply.complaint()), fix));
         }
         _ => {
-            let verdict = reply.text.lines().find_map(|line| line.strip_prefix("mpi-check: "));
+            let verdict = reply.stderr.lines().find_map(|line| line.strip_prefix("mpi-check: "));
             let summary = format!(
                 "two ranks of {title} did not run together by {launch}: {}",
                 verdict.unwrap_or(reply.complaint())
@@ -88,12 +88,15 @@ fn compile(binary: &Path) -> Result<(), Check> {
     fs::write(&source, include_str!("trial.c")).map_err(|error| failed(&format!("{}: {error}", source.display())))?;
     let reply = ask(Command::new("mpicc").arg(&source).arg("-o").arg(binary), TIMEOUT * 3);
     let _ = fs::remove_file(source);
-    let reply = reply.ok_or_else(|| failed("it does not start"))?;
+    let reply = reply.map_err(|error| failed(&format!("it does not start: {error}")))?;
     if reply.succeeded { Ok(()) } else { Err(failed(reply.complaint())) }
 }
 
 fn record(step: &str, config: &Config) -> Check {
-    let store = user::store(config);
+    let store = match user::open_store(config, mpi_check_host::user::own_id()) {
+        Ok(store) => store,
+        Err(error) => return Run.found(Problem, format!("{error:#}"), "Set `store` in the config."),
+    };
     let keys = step.parse().ok().and_then(|spec| store.find(&spec, None).ok()).unwrap_or_default();
     let recorded = keys.iter().rev().filter_map(|key| store.load(key).ok()).find(|found| found.name() == step);
     let fix =

@@ -69,9 +69,8 @@ impl Redactor {
     pub fn new(step: &Record, users: &[String], host: &str, home: &str) -> Result<Redactor, aho_corasick::BuildError> {
         let lists = [&step.header.job.step_nodes, &step.header.launch.allocation].into_iter().flatten();
         let listed = lists.filter_map(|list| hostlist::expand(list)).flatten();
-        let others = step.supervisor.iter().map(|(host, ..)| host.clone()).chain([host.to_owned()]);
         let (mut hosts, mut words) = (HashMap::new(), Vec::new());
-        for name in step.nodes.iter().map(|node| node.name.clone()).chain(listed).chain(others) {
+        for name in step.nodes.iter().map(|node| node.name.clone()).chain(listed).chain([host.to_owned()]) {
             let short = name.split('.').next().unwrap_or_default();
             if !hosts.contains_key(short) {
                 let stand_in = format!("host{}", hosts.len() + 1);

@@ -1,7 +1,10 @@
 //! This machine: its processes, their cgroups and stacks, and the scheduler's commands.
 
+pub mod command;
 pub mod config;
+pub mod descriptors;
 pub mod process;
 pub mod slurm;
 pub mod traffic;
 pub mod unwind;
+pub mod user;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
+use crate::workload::Workload;
 
 /// Facts about one program on one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -199,4 +200,11 @@ pub enum Fault {
     /// Recorded by a later release.
     #[serde(other)]
     Other,
+}
+
+impl Program {
+    /// What it is known to start.
+    pub fn workload(&self) -> Option<Workload> {
+        self.starts_mpi.then_some(Workload::Mpi)
+    }
 }

@@ -2,6 +2,12 @@
 
 use std::path::PathBuf;
 
+/// A kind of parallel run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workload {
+    Mpi,
+}
+
 /// A living rank, as its node knows it. One of Slurm's tasks may have many.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RankProcess {

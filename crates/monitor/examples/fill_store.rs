@@ -9,14 +9,20 @@
 //! TEMPLATE is the record of a real step, which lends its program, libraries and variables.
 
 use std::error::Error;
-use std::net::Ipv4Addr;
 use std::path::Path;
-use std::thread;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
+use mpi_check_host::descriptors;
+use mpi_check_host::slurm::Scheduler;
 use mpi_check_model::SECOND;
-use mpi_check_model::record::{Ending, Exit, Life, Node, RankReport, RankStatus, Record, StepKey};
-use mpi_check_monitor::gather::Gatherer;
+use mpi_check_model::config::Config;
+use mpi_check_model::record::{
+    Address, Ending, Exit, Header, Life, Node, NodeReport, RankReport, RankStatus, Record, StepKey,
+};
+use mpi_check_monitor::channel::{self, FromSession, Hub, Lines, ToSession};
+use mpi_check_monitor::session::{Plan, Session, Setting, Target};
 use mpi_check_store::Store;
 
 const RANKS_PER_NODE: u32 = 128;
@@ -70,46 +76,51 @@ fn large_step(store: &Store, template: &Record, nodes: u32, kind: &str) -> Resul
     };
     let part = |index: u32| {
         let ranks: Vec<RankReport> = (index * RANKS_PER_NODE..(index + 1) * RANKS_PER_NODE).map(report).collect();
-        let node = Node {
-            name: format!("n{}", index + 1),
-            complete: true,
-            groups: Node::group(nodes, &ranks),
-            ..Node::default()
-        };
-        (format!("n{index}"), Record { nodes: vec![node], ..header.clone() })
+        let (name, groups) = (format!("n{}", index + 1), Node::group(nodes, &ranks));
+        let node = Node { writer: name.clone(), name, complete: true, groups, ..Node::default() };
+        NodeReport { header: header.header.clone(), setups: header.setups.clone(), node, ..NodeReport::default() }
     };
+    let at = template.header.started + 42 * SECOND;
+    let ending = Ending { at, exit: Some(Exit::Code(if fails { 137 } else { 0 })), ..Ending::default() };
     if kind == "gather" {
-        return gather(store, &key, &(0..nodes).map(part).collect::<Vec<_>>());
+        return gather(store, header.header.clone(), (0..nodes).map(part).collect(), ending);
     }
-    (0..nodes).map(part).try_for_each(|(writer, part)| store.write_part(&part, &writer, 1))?;
-    let mut step = store.merge_parts(&key, Some(header))?.ok_or("no parts were written")?;
-    step.ending = Some(Ending {
-        at: template.header.started + 42 * SECOND,
-        exit: Some(Exit::Code(if fails { 137 } else { 0 })),
-        ..Ending::default()
-    });
+    (0..nodes).map(part).try_for_each(|report| store.write_report(report, 1))?;
+    let mut step = Record { ending: Some(ending), ..store.load(&key)? };
     step.condense();
     Ok(store.finish(&key, &step)?)
 }
 
-/// Over the loopback device, from as many senders at a time as a default limit on descriptors allows.
-fn gather(store: &Store, key: &StepKey, parts: &[(String, Record)]) -> Result<(), Box<dyn Error>> {
+/// Every node connects to a real session over the loopback device and stays, as its watcher would.
+fn gather(store: &Store, header: Header, reports: Vec<NodeReport>, ending: Ending) -> Result<(), Box<dyn Error>> {
     const SENDERS: usize = 400;
-    let gatherer = Gatherer::open(0..=0)?;
-    let (point, own, started) = (gatherer.point.clone(), store.clone(), Instant::now());
-    thread::spawn(move || gatherer.serve(|parts, batch| own.write_gathered(parts, "0", batch).is_ok()));
-    let deliver = |(writer, part): &(String, Record)| _ = point.deliver(Ipv4Addr::LOCALHOST.into(), writer, part);
-    thread::scope(|scope| {
-        parts
-            .chunks(parts.len().div_ceil(SENDERS))
-            .for_each(|share| _ = scope.spawn(|| share.iter().for_each(deliver)));
+    const TIMEOUT: Duration = Duration::from_secs(60);
+    descriptors::raise_limit()?;
+    let (hub, key) = (Arc::new(Hub::open(None)), header.key.clone());
+    let address = Address { host: "127.0.0.1".into(), ..hub.address.clone().ok_or("no port")? };
+    let config = Config { store: store.folder().parent().map(Path::to_owned), ..Config::default() };
+    let scheduler = Scheduler::on_path(&Default::default());
+    let setting = Setting { config, scheduler, hub, may_use_store: true, process: None, say: Box::new(|_| {}) };
+    let session = Session::start(Plan::new(header, Target::Step(key.step.clone())), setting, drop)?;
+    let deliver = |report: &NodeReport| {
+        let (stream, sent) = (channel::connect(&address, &key).expect("a connection"), Instant::now());
+        channel::send(&stream, &ToSession::Report { report: report.clone().into(), gather: true }, TIMEOUT)
+            .expect("room");
+        assert!(matches!(Lines::of(&stream).next(), Some(FromSession::Stored)));
+        (sent.elapsed(), stream)
+    };
+    let started = Instant::now();
+    let delivered: Vec<_> = thread::scope(|scope| {
+        let shares = reports.chunks(reports.len().div_ceil(SENDERS));
+        let senders: Vec<_> =
+            shares.map(|share| scope.spawn(|| share.iter().map(deliver).collect::<Vec<_>>())).collect();
+        senders.into_iter().flat_map(|sender| sender.join().expect("no panic")).collect()
     });
-    let step = store.load(key)?;
-    println!(
-        "{} nodes in {} files, stored and merged in {:.1?}",
-        step.nodes.len(),
-        step.parts.len(),
-        started.elapsed()
-    );
+    let files = fs::read_dir(store.folder().join("live").join(key.file_stem()))?.count();
+    session.end(ending, Instant::now() + TIMEOUT);
+    session.wait(Instant::now() + TIMEOUT).ok_or("no verdict")?;
+    let (took, longest) = (started.elapsed(), delivered.iter().map(|(wait, _)| *wait).max().unwrap_or_default());
+    let nodes = store.load(&key)?.nodes.len();
+    println!("{nodes} nodes in {files} files, stored and merged in {took:.1?}; none waited over {longest:.1?}");
     Ok(())
 }

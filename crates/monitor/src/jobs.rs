@@ -1,30 +1,31 @@
 //! Finds a job's steps for the commands that are given one.
 
-use anyhow::bail;
-use mpi_check_host::slurm::Slurm;
+use anyhow::{Context, bail};
+use mpi_check_host::slurm::Scheduler;
 use mpi_check_host::{process, slurm};
 use mpi_check_model::config::Config;
 use mpi_check_model::record::{JobSpec, LAUNCHER_STEP, Record, StepKey};
 use mpi_check_store::Store;
 
-use crate::{lines, user};
+use crate::{lines, session, symbols, user};
 
 pub struct Jobs {
     pub store: Store,
-    pub slurm: Slurm,
+    pub slurm: Scheduler,
     /// Several clusters can share one home folder, and their job IDs overlap.
     cluster: Option<String>,
 }
 
 impl Jobs {
-    pub fn new(config: &Config) -> Jobs {
+    /// Our own.
+    pub fn new(config: &Config) -> anyhow::Result<Jobs> {
         let environment = process::own_environment();
-        let cluster = slurm::cluster_name(&environment);
-        Jobs { store: user::store(config), slurm: Slurm::on_path(&environment), cluster }
+        let store = user::open_store(config, mpi_check_host::user::own_id())?;
+        Ok(Jobs::in_store(store, Scheduler::on_path(&environment), slurm::cluster_name(&environment)))
     }
 
-    pub fn on_cluster(store: Store, slurm: Slurm, cluster: &str) -> Jobs {
-        Jobs { store, slurm, cluster: Some(cluster.to_owned()) }
+    pub fn in_store(store: Store, slurm: Scheduler, cluster: Option<String>) -> Jobs {
+        Jobs { store, slurm, cluster }
     }
 
     /// The keys of the steps that a user means, oldest first. A launch by `mpirun` has to be opened to tell.
@@ -63,21 +64,35 @@ impl Jobs {
             );
         }
         let mut steps = self.load(&keys).collect::<anyhow::Result<Vec<Record>>>()?;
+        // Such a record only tells how the job ended.
+        let is_bare = |step: &Record| step.is_batch() && step.nodes.is_empty();
+        if !steps.iter().all(is_bare) {
+            steps.retain(|step| !is_bare(step));
+        }
         steps.sort_by_key(|step| step.header.started);
         Ok(steps)
     }
 
-    /// A record without an ending is of a running step, or of one whose supervisor was killed. Slurm knows which.
+    /// A record without an ending is of a running step, or of one whose session was killed. Where nobody can tell which,
+    /// it counts as running.
     pub fn is_running(&self, step: &Record) -> bool {
-        if step.ending.is_some() || step.nodes_have_finished() {
+        let key = &step.header.key;
+        if step.ending.is_some() || step.nodes_have_finished() || self.store.is_finished(key) {
             return false;
         }
-        let is_slurms = step.header.job.scheduler.as_deref() == Some("slurm")
-            && self.cluster.as_ref().is_none_or(|cluster| *cluster == step.header.key.cluster);
-        let name = Some(step.header.key.step.as_str()).filter(|name| !name.starts_with(LAUNCHER_STEP));
-        let job = step.header.job.id.as_ref().unwrap_or(&step.header.key.job);
-        let own_process = step.supervisor.as_ref().filter(|(host, ..)| *host == process::host_name());
-        let lives = own_process.map(|&(_, pid, birth)| process::stat(pid).is_some_and(|stat| stat.starttime == birth));
-        lives.or_else(|| is_slurms.then(|| self.slurm.is_running(job, name)).flatten()).unwrap_or(true)
+        let own_process = self.store.control(key).ok().and_then(|control| control.supervisor);
+        if let Some((_, pid, birth)) = own_process.filter(|(host, ..)| *host == process::host_name()) {
+            return process::stat(pid).is_some_and(|stat| stat.starttime == birth);
+        }
+        let name = Some(key.step.as_str()).filter(|name| !name.starts_with(LAUNCHER_STEP));
+        let answer = step.slurm_job().map(|job| self.slurm.of_cluster(&key.cluster).is_running(job, name));
+        answer.is_none_or(|answer| answer.inspect_err(|error| log::debug!("{error:#}")).unwrap_or(true))
+    }
+
+    /// Gives a running step the samples of this moment. Without an answer it keeps those that its nodes have stored.
+    pub fn sample(&self, step: &mut Record) -> anyhow::Result<()> {
+        let asked = session::ask_for_stacks(&self.store, &step.header.key).map(|samples| step.samples = samples);
+        symbols::add_lines(step);
+        asked.with_context(|| format!("the stacks of job {} cannot be taken", step.name()))
     }
 }

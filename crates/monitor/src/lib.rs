@@ -1,15 +1,18 @@
 //! Follows a launch from its start to its verdict.
+#![forbid(unsafe_code)]
 
-pub mod gather;
+pub mod channel;
+pub mod debug;
+mod instructions;
 pub mod jobs;
 pub mod lines;
 pub mod preflight;
 pub mod progress;
 pub mod run;
-pub mod sampling;
-pub mod setup;
+pub mod session;
+mod setup;
+mod store_thread;
 pub mod supervisor;
 pub mod symbols;
-pub mod ticket;
 pub mod user;
 pub mod watcher;

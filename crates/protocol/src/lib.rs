@@ -47,7 +47,7 @@ pub const SUBMITTED_VARIABLE: &str = "SLURM_MPI_CHECK_SUBMITTED";
 pub const INSIDE_VARIABLE: &str = "SLURM_MPI_CHECK_INSIDE";
 
 /// What the supervisor tells the watchers. It is taken out again before the program starts.
-pub const TICKET_VARIABLE: &str = "SLURM_MPI_CHECK_TICKET";
+pub const INSTRUCTIONS_VARIABLE: &str = "SLURM_MPI_CHECK_INSTRUCTIONS";
 
 /// Tells the nodes to leave a step alone: it needs nothing of us, or the command has failed beside its srun and they
 /// are not to wait for the same fault again.

@@ -100,6 +100,9 @@ pub struct TaskStart {
     pub slurmstepd: String,
     /// Until it has started its program, a task hides what follows from other processes, so it tells.
     pub view: View,
+    /// The texts of its `stat` and `cgroup` in `/proc`.
+    pub stat: String,
+    pub cgroups: String,
     pub output_files: [Option<OutputFile>; 2],
 }
 
@@ -115,6 +118,8 @@ pub struct Answer {
     pub variables: BTreeMap<String, Option<String>>,
     /// Keep the tails of this task's output.
     pub capture: bool,
+    /// The process that is to be allowed to read this task's stacks, where Yama would forbid it.
+    pub tracer: Option<u32>,
     /// The command has nothing more to do for this launch.
     pub done: bool,
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use mpi_check_model::rankset;
-use mpi_check_model::record::{FORMAT, Record};
+use mpi_check_model::record::{Control, FORMAT, Record};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -41,14 +41,20 @@ impl StoreError {
 }
 
 /// The one way by which a record reaches the disk, so that none is stored with its secrets.
-pub fn write_record(path: &Path, record: &Record) -> Result<(), StoreError> {
-    let mut masked = record.clone();
-    masked.mask_secrets();
-    write(path, &masked)
+pub fn write_record(path: &Path, mut record: Record, control: Option<&Control>) -> Result<(), StoreError> {
+    #[derive(Serialize)]
+    struct Stored<'a> {
+        #[serde(flatten)]
+        record: Record,
+        #[serde(flatten)]
+        control: Option<&'a Control>,
+    }
+    record.mask_secrets();
+    write(path, &Stored { record, control })
 }
 
 /// Writes under a hidden name, then renames.
-pub fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
+fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let temporary = path.with_file_name(format!(".{name}.{}", std::process::id()));
     let write = || -> io::Result<()> {

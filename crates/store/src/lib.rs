@@ -29,7 +29,6 @@ pub use file::{StoreError, parse};
 use folder::LIVE;
 pub use folder::Store;
 pub use journal::Journal;
-pub use live::SUPERVISOR;
 
 /// A step in the store.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,10 +42,11 @@ impl Store {
     /// Stores the whole step as one file, and removes its parts.
     pub fn finish(&self, parts_key: &StepKey, step: &Record) -> Result<(), StoreError> {
         self.create(&self.folder)?;
-        file::write_record(&self.finished_file(&step.header.key), step)?;
-        // Only the parts that went into it: a node that reports late is still read together with the rest.
-        self.remove_parts(parts_key, step);
-        Ok(())
+        self.refuse_links(&self.live_folder(parts_key))?;
+        let mut whole = step.clone();
+        whole.nodes.iter_mut().for_each(|node| node.writer.clear());
+        file::write_record(&self.finished_file(&step.header.key), whole, None)?;
+        self.remove_parts(parts_key, step)
     }
 
     /// Changes nothing that matters, and blocks or fails where a write would.
@@ -117,7 +117,7 @@ impl Store {
     /// A step as far as it is recorded.
     pub fn load(&self, key: &StepKey) -> Result<Record, StoreError> {
         // Parts first: if they vanish meanwhile, the finished file is there by then.
-        let parts = self.load_parts(key);
+        let parts = self.load_parts(key, Default::default());
         let file = self.finished_file(key);
         match (file::read(&file)?, parts) {
             (Some(mut step), Ok(Some(late))) => {

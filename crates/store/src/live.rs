@@ -2,48 +2,56 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
-use std::{fs, mem};
+use std::fs;
 
-use mpi_check_model::record::{Record, StepKey};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use mpi_check_model::record::{Control, NodeReport, Record, StepKey};
 
 use crate::{LIVE, Store, StoreError, file};
 
 /// The writer of the part that describes the launch.
-pub const SUPERVISOR: &str = "supervisor";
+const SUPERVISOR: &str = "supervisor";
 /// Starts the name of a part that holds many nodes' accounts. No node's name starts so.
 const GATHERED: &str = "+";
-const NOTE: &str = ".note";
 
 impl Store {
-    /// Replaces what `writer` stored before. Its versions count from 1.
-    pub fn write_part(&self, part: &Record, writer: &str, version: u32) -> Result<(), StoreError> {
+    /// The session's part. Like a report, it replaces the version before; versions count from 1.
+    pub fn write_header(&self, part: Record, control: &Control, version: u32) -> Result<(), StoreError> {
+        self.write_part(part, Some(control), SUPERVISOR, version)
+    }
+
+    pub fn write_report(&self, report: NodeReport, version: u32) -> Result<(), StoreError> {
+        let writer = report.node.writer.clone();
+        self.write_part(report.into(), None, &writer, version)
+    }
+
+    /// Stores the reports of many nodes, oldest first, as one file. Batches are numbered upwards.
+    pub fn write_gathered(&self, reports: Vec<NodeReport>, batch: u32) -> Result<(), StoreError> {
+        let mut seen = HashSet::new();
+        let latest = reports.into_iter().rev().filter(|report| seen.insert(report.node.writer.clone()));
+        let joined = latest.map(Record::from).reduce(|mut joined, part| {
+            joined.merge(part);
+            joined
+        });
+        joined.map_or(Ok(()), |joined| self.write_part(joined, None, &format!("{GATHERED}{batch:010}"), 1))
+    }
+
+    fn write_part(
+        &self,
+        part: Record,
+        control: Option<&Control>,
+        writer: &str,
+        version: u32,
+    ) -> Result<(), StoreError> {
         let folder = self.live_folder(&part.header.key);
         let path = |version: u32| folder.join(format!("{}.{version}.json", safe_name(writer)));
         self.create(&folder)?;
         // A folder without a part would stand for a step.
-        file::write_record(&path(version), part).inspect_err(|_| drop(fs::remove_dir(&folder)))?;
+        file::write_record(&path(version), part, control).inspect_err(|_| drop(fs::remove_dir(&folder)))?;
         if version > 1 {
             // Readers take the latest version, so one that stays does no harm.
             let _ = fs::remove_file(path(version - 1));
         }
         Ok(())
-    }
-
-    /// Stores the parts of many writers, oldest first, as one file. A `source` numbers its batches upwards.
-    pub fn write_gathered(&self, parts: Vec<(String, Record)>, source: &str, batch: u32) -> Result<(), StoreError> {
-        let mut seen = HashSet::new();
-        let latest = parts.into_iter().rev().filter(|(writer, _)| seen.insert(writer.clone()));
-        let signed = latest.map(|(writer, mut part)| {
-            part.nodes.iter_mut().for_each(|node| node.writer = safe_name(&writer));
-            part
-        });
-        let joined = signed.reduce(|mut joined, part| {
-            joined.merge(part);
-            joined
-        });
-        joined.map_or(Ok(()), |joined| self.write_part(&joined, &format!("{GATHERED}{source}-{batch:010}"), 1))
     }
 
     pub fn live_steps(&self) -> Result<Vec<StepKey>, StoreError> {
@@ -52,7 +60,7 @@ impl Store {
     }
 
     /// The names of a step's current parts. They change whenever a part does.
-    pub fn part_names(&self, key: &StepKey) -> Result<Vec<String>, StoreError> {
+    pub(super) fn part_names(&self, key: &StepKey) -> Result<Vec<String>, StoreError> {
         // Opening the parent makes NFS forget that it once did not find the step's folder.
         if !self.exists()? || fs::File::open(self.folder.join(LIVE)).is_err() {
             return Ok(Vec::new());
@@ -69,17 +77,29 @@ impl Store {
         Ok(latest.into_values().map(|(_, name)| name.clone()).collect())
     }
 
-    /// The parts, merged. `None` if there are none.
-    pub fn load_parts(&self, key: &StepKey) -> Result<Option<Record>, StoreError> {
-        self.merge_parts(key, None)
+    pub fn has_parts(&self, key: &StepKey) -> Result<bool, StoreError> {
+        Ok(!self.part_names(key)?.is_empty())
     }
 
-    /// The same, with the supervisor's part as its caller has it, which may be newer than the stored one.
-    pub fn merge_parts(&self, key: &StepKey, supervisors: Option<Record>) -> Result<Option<Record>, StoreError> {
+    /// How to reach a step's session.
+    pub fn control(&self, key: &StepKey) -> Result<Control, StoreError> {
+        let header = self.part_names(key)?.into_iter().find(|name| writer_of(name) == SUPERVISOR);
+        let Some(path) = header.map(|name| self.live_folder(key).join(name)) else { return Ok(Control::default()) };
+        let parse =
+            |bytes: Vec<u8>| serde_json::from_slice(&bytes).map_err(|error| StoreError::reading(&path)(error.into()));
+        file::bytes(&path)?.map_or(Ok(Control::default()), parse)
+    }
+
+    /// The reports of all watchers but these, merged.
+    pub fn load_reports(&self, key: &StepKey, without: &[String]) -> Result<Option<Record>, StoreError> {
+        self.load_parts(key, without.iter().map(|writer| safe_name(writer)).chain([SUPERVISOR.into()]).collect())
+    }
+
+    /// The parts of all writers but those that are `done`, merged. `None` if there are none.
+    pub(super) fn load_parts(&self, key: &StepKey, mut done: HashSet<String>) -> Result<Option<Record>, StoreError> {
         const TRIES: usize = 3;
         let folder = self.live_folder(key);
-        let mut done: HashSet<String> = supervisors.iter().map(|_| SUPERVISOR.to_owned()).collect();
-        let mut merged = supervisors;
+        let mut merged: Option<Record> = None;
         // A part that is replaced between the listing and the reading is found by listing again.
         for _ in 0..TRIES {
             let mut missed = false;
@@ -87,7 +107,7 @@ impl Store {
             // The first account of a node counts. One that writes for itself has given up sending.
             names.sort_by_key(|name| name.starts_with(GATHERED).then(|| Reverse(name.clone())));
             for name in names {
-                let writer = name.rsplitn(3, '.').last().unwrap_or_default().to_owned();
+                let writer = writer_of(&name).to_owned();
                 if done.contains(&writer) {
                     continue;
                 }
@@ -95,9 +115,8 @@ impl Store {
                     missed = true;
                     continue;
                 };
+                part.nodes.retain(|node| !name.starts_with(GATHERED) || done.insert(safe_name(&node.writer)));
                 done.insert(writer);
-                part.nodes.retain_mut(|node| node.writer.is_empty() || done.insert(mem::take(&mut node.writer)));
-                part.parts = vec![name];
                 match &mut merged {
                     Some(step) => step.merge(part),
                     None => merged = Some(part),
@@ -107,44 +126,34 @@ impl Store {
                 break;
             }
         }
-        merged
-            .iter_mut()
-            .for_each(|step| step.nodes.sort_by_key(|node| node.groups.first().map(|group| group.ranks.first())));
+        merged.iter_mut().for_each(Record::order_nodes);
         Ok(merged)
     }
 
-    /// Leaves a note for those who watch a step's folder, such as a request to its watchers or a reply.
-    pub fn post(&self, key: &StepKey, name: &str, content: &impl Serialize) -> Result<(), StoreError> {
-        file::write(&self.live_folder(key).join(format!("{name}{NOTE}")), content)
-    }
-
-    /// The names of the notes. `None` where the step has no parts, as after it was merged.
-    pub fn notes(&self, key: &StepKey) -> Result<Option<Vec<String>>, StoreError> {
-        let names = file::names(&self.live_folder(key))?;
-        let notes = names.iter().filter_map(|name| Some(name.strip_suffix(NOTE)?.to_owned()));
-        Ok((!names.is_empty()).then(|| notes.collect()))
-    }
-
-    /// Reads a note and removes it.
-    pub fn take_note<T: DeserializeOwned>(&self, key: &StepKey, name: &str) -> Option<T> {
-        let path = self.live_folder(key).join(format!("{name}{NOTE}"));
-        let bytes = file::bytes(&path).ok()??;
-        fs::remove_file(path).ok()?;
-        serde_json::from_slice(&bytes).ok()
-    }
-
-    pub(super) fn remove_parts(&self, key: &StepKey, step: &Record) {
-        // What cannot be removed now expires later.
-        let folder = self.live_folder(key);
-        let notes = file::names(&folder)
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|name| name.ends_with(NOTE) || name.starts_with(SUPERVISOR));
-        step.parts.iter().cloned().chain(notes).for_each(|name| drop(fs::remove_file(folder.join(name))));
+    /// A node that has not told its end may yet, so its report stays, and is read together with the record.
+    pub(super) fn remove_parts(&self, key: &StepKey, step: &Record) -> Result<(), StoreError> {
+        let complete: HashSet<String> =
+            step.nodes.iter().filter(|node| node.complete).map(|node| safe_name(&node.writer)).collect();
+        let (folder, has_all) = (self.live_folder(key), step.nodes_have_finished());
+        for name in file::names(&folder)? {
+            if has_all
+                || name.starts_with(GATHERED)
+                || writer_of(&name) == SUPERVISOR
+                || complete.contains(writer_of(&name))
+            {
+                // What cannot be removed now expires later.
+                let _ = fs::remove_file(folder.join(name));
+            }
+        }
         let _ = fs::remove_dir(folder);
+        Ok(())
     }
 }
 
 fn safe_name(writer: &str) -> String {
     writer.replace('/', "-")
+}
+
+fn writer_of(part: &str) -> &str {
+    part.rsplitn(3, '.').last().unwrap_or_default()
 }

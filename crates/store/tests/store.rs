@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use mpi_check_model::config::Config;
-use mpi_check_model::record::{Node, Record, StepKey};
+use mpi_check_model::record::{Control, Header, Node, NodeReport, Record, StepKey};
 use mpi_check_store::Store;
 
 struct Fixture {
@@ -37,7 +37,7 @@ impl Fixture {
 
     fn in_parts(&self, job: u64, days: u64) {
         let step = step(job);
-        self.store.write_part(&step, "n1", 1).unwrap();
+        self.store.write_header(step.clone(), &Control::default(), 1).unwrap();
         date_back(&self.store.folder().join("live").join(step.header.key.file_stem()), days);
     }
 
@@ -106,13 +106,13 @@ fn expiry_is_claimed_once_a_day() {
 fn each_nodes_latest_account_counts_however_it_came() {
     let (fixture, key) = (Fixture::new(), step(1).header.key);
     let part = |writer: &str, says: &str| {
-        let node = Node { name: format!("{writer} {says}"), ..Node::default() };
-        (writer.to_owned(), Record { nodes: vec![node], ..Record::new(key.clone(), 1) })
+        let node = Node { name: format!("{writer} {says}"), writer: writer.into(), complete: true, ..Node::default() };
+        NodeReport { header: Header::new(key.clone(), 1), node, ..NodeReport::default() }
     };
     let store = &fixture.store;
-    store.write_gathered(vec![part("a", "old"), part("b", "old"), part("c", "old"), part("c", "new")], "0", 9).unwrap();
-    store.write_gathered(vec![part("a", "new")], "0", 10).unwrap();
-    store.write_part(&part("b", "new").1, "b", 2).unwrap();
+    store.write_gathered(vec![part("a", "old"), part("b", "old"), part("c", "old"), part("c", "new")], 9).unwrap();
+    store.write_gathered(vec![part("a", "new")], 10).unwrap();
+    store.write_report(part("b", "new"), 2).unwrap();
     let merged = store.load(&key).unwrap();
     let mut names: Vec<&str> = merged.nodes.iter().map(|node| node.name.as_str()).collect();
     names.sort_unstable();

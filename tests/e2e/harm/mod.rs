@@ -2,8 +2,10 @@
 
 mod endings;
 mod faults;
+mod frozen;
 mod hazards;
 mod output;
+mod questions;
 mod store;
 
 use mpi_check_tests::*;

@@ -47,9 +47,9 @@ fn the_users_variables_reach_none_of_our_processes() {
 
     let forged = r#"'{"kind":"run-rank","recorded":true,"key":{"cluster":"../..","job":"../../x","step":"/etc/x"}}'"#;
     let lines = [
-        format!("SLURM_MPI_CHECK_TICKET={forged} SLURM_MPI_CHECK_SUBMITTED=../x {PLAIN}"),
-        format!("SLURM_MPI_CHECK_TICKET={forged} SLURM_MPI_CHECK_INSIDE=1 {PLAIN}"),
-        format!("SLURM_MPI_CHECK_TICKET=%n%s MPI_CHECK_RELAUNCHED=1 SLURM_MPI_CHECK_WITHDRAWN=1 {PLAIN}"),
+        format!("SLURM_MPI_CHECK_INSTRUCTIONS={forged} SLURM_MPI_CHECK_SUBMITTED=../x {PLAIN}"),
+        format!("SLURM_MPI_CHECK_INSTRUCTIONS={forged} SLURM_MPI_CHECK_INSIDE=1 {PLAIN}"),
+        format!("SLURM_MPI_CHECK_INSTRUCTIONS=%n%s MPI_CHECK_RELAUNCHED=1 SLURM_MPI_CHECK_WITHDRAWN=1 {PLAIN}"),
     ];
     Baseline::of(&cluster, &lines.each_ref().map(String::as_str)).holds("our own variables", 0);
     cluster.wait_until_idle();
@@ -68,7 +68,8 @@ fn a_watcher_inherits_nothing_of_roots() {
     assert_eq!(read("grep -E '^(Uid|Gid|Groups|CapPrm)' status | xargs").trim(), expected);
     assert_eq!(read("cat oom_score_adj; readlink cwd"), "0\n/\n");
     assert_eq!(read("readlink fd/* | grep ^/ | grep -v ^/proc/ | sort -u"), "/dev/null\n");
-    assert_eq!(read("readlink fd/* | grep ^socket | sort -u | wc -l"), "1\n");
+    // Its line to the plugin, its line to the session, and where the sruns in its task would call.
+    assert_eq!(read("readlink fd/* | grep ^socket | sort -u | wc -l"), "3\n");
     assert!(!read("cat environ").contains("OF_THE_JOB"));
     assert!(!read("cat cgroup").contains("/step_"));
     cluster.run(format!("cat /proc/{pid}/environ")).fails();

@@ -134,7 +134,7 @@ impl JudgedStep {
     }
 
     fn is_parallel(&self) -> bool {
-        self.record.uses_mpi() && !self.record.is_batch()
+        self.record.workload().is_some() && !self.record.is_batch()
     }
 
     fn was_ended_from_outside(&self) -> bool {

@@ -36,7 +36,7 @@ pub fn earlier<'a>(store: &'a dyn Archive, step: &'a Record, reach: usize) -> im
     let opened = keys.into_iter().map_while(move |key| {
         let found = (left > 0).then(|| store.record(&key))?;
         let ranks = found.as_ref().and_then(|found| found.header.launch.tasks).unwrap_or(0);
-        let files = found.as_ref().map_or(0, |found| found.parts.len()).max(1);
+        let files = found.as_ref().map_or(0, |found| if found.ending.is_none() { found.nodes.len() } else { 1 }).max(1);
         left = left.saturating_sub(files + (ranks / RANKS_PER_RECORD) as usize);
         Some(found)
     });

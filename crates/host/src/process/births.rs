@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use super::Pid;
+use super::read::Pid;
 
 /// Beyond this many new pids, listing `/proc` is cheaper than trying each.
 const MOST_TRIED: Pid = 512;

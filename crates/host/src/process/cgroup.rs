@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mpi_check_model::record::Memory;
 
-use super::Pid;
+use super::read::Pid;
 
 /// What the two versions call the same things.
 struct Names {
@@ -41,7 +41,12 @@ pub struct MemoryCgroup {
 
 impl MemoryCgroup {
     pub fn of(pid: Pid) -> Option<MemoryCgroup> {
-        MemoryCgroup::named_in(&fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?, Path::new("/"))
+        MemoryCgroup::listed_in(&fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?)
+    }
+
+    /// From the text of a process's `cgroup` file.
+    pub fn listed_in(cgroups: &str) -> Option<MemoryCgroup> {
+        MemoryCgroup::named_in(cgroups, Path::new("/"))
     }
 
     fn named_in(cgroups: &str, root: &Path) -> Option<MemoryCgroup> {
@@ -89,6 +94,11 @@ impl MemoryCgroup {
 
 fn number(folder: &Path, name: &str) -> Option<u64> {
     fs::read_to_string(folder.join(name)).ok()?.trim().parse().ok()
+}
+
+/// Whether we are one of the processes that Slurm must be able to kill at a job's end.
+pub fn is_in_a_job() -> bool {
+    fs::read_to_string("/proc/self/cgroup").is_ok_and(|cgroups| cgroups.contains("/step_"))
 }
 
 #[cfg(test)]

@@ -1,11 +1,14 @@
 //! A hold on one process that a reused pid cannot fool.
 
+use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use mpi_check_model::record::Exit;
-use rustix::process::{PidfdFlags, Signal};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, Signal};
 
-use super::Pid;
+use super::output::JobOutput;
+use super::read::{self, Pid};
 
 /// `struct pidfd_info` in its first, 64-byte version.
 #[repr(C)]
@@ -30,7 +33,13 @@ pub struct Handle {
 impl Handle {
     pub fn open(pid: Pid) -> Option<Handle> {
         let descriptor = rustix::process::pidfd_open(to_rustix(pid)?, PidfdFlags::empty()).ok();
-        Some(Handle { pid, birth: super::stat(pid)?.starttime, descriptor })
+        Some(Handle { pid, birth: read::stat(pid)?.starttime, descriptor })
+    }
+
+    /// For a process that is known to live, although `/proc` may hide it.
+    pub fn of_living(pid: Pid, birth: u64) -> Handle {
+        let descriptor = to_rustix(pid).and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+        Handle { pid, birth, descriptor }
     }
 
     /// Becomes readable when the process ends.
@@ -38,12 +47,21 @@ impl Handle {
         self.descriptor.as_ref().map(AsFd::as_fd)
     }
 
+    /// Its standard error: the very same open file where we may take that, so that our lines and its own keep their order.
+    pub fn standard_error(&self) -> io::Result<File> {
+        let same =
+            self.descriptor().and_then(|own| rustix::process::pidfd_getfd(own, 2, PidfdGetfdFlags::empty()).ok());
+        same.map_or_else(|| JobOutput::of(self.pid).open(), |same| Ok(same.into()))
+    }
+
     fn stat(&self) -> Option<procfs::process::Stat> {
-        super::stat(self.pid).filter(|stat| stat.starttime == self.birth)
+        read::stat(self.pid).filter(|stat| stat.starttime == self.birth)
     }
 
     pub fn is_alive(&self) -> bool {
-        self.stat().is_some_and(|stat| super::is_alive(&stat))
+        // Under `hidepid`, /proc does not show a process that has changed its user and not yet started a program.
+        let is_hidden = || to_rustix(self.pid).is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok());
+        read::stat(self.pid).map_or_else(is_hidden, |stat| stat.starttime == self.birth && read::is_alive(&stat))
     }
 
     /// How an ended process ended. `/proc` tells until its parent reaps it; Linux 6.15 and later tell after that.
@@ -64,7 +82,7 @@ impl Handle {
         match self.descriptor() {
             Some(descriptor) => rustix::process::pidfd_send_signal(descriptor, signal).is_ok(),
             None => {
-                self.is_alive()
+                self.stat().is_some_and(|stat| read::is_alive(&stat))
                     && to_rustix(self.pid).is_some_and(|pid| rustix::process::kill_process(pid, signal).is_ok())
             }
         }

@@ -1,93 +1,14 @@
-//! Other processes of the user's, as `/proc` shows them.
+//! The user's processes, and our own.
 
-mod ask;
 pub mod births;
 pub mod cgroup;
+pub mod child;
 mod handle;
 pub mod maps;
 pub mod output;
+mod read;
 pub mod signals;
 pub mod threads;
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
-
-use mpi_check_model::Environment;
-use procfs::process::{LimitValue, MMapPath, Process, Stat};
-
-pub use ask::ask;
 pub use handle::Handle;
-
-pub type Pid = u32;
-
-pub fn open(pid: Pid) -> Option<Process> {
-    Process::new(pid.cast_signed()).ok()
-}
-
-pub fn stat(pid: Pid) -> Option<Stat> {
-    procfs::FromRead::from_file(format!("/proc/{pid}/stat")).ok()
-}
-
-pub fn is_alive(stat: &Stat) -> bool {
-    !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1
-}
-
-/// A process's parent, its parent, and so on.
-pub fn ancestors(pid: Pid) -> impl Iterator<Item = Stat> {
-    std::iter::successors(stat(pid), |child| stat(child.ppid.cast_unsigned())).skip(1)
-}
-
-fn lossy_environment(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Environment {
-    let lossy = |text: OsString| text.to_string_lossy().into_owned();
-    variables.into_iter().map(|(name, value)| (lossy(name), lossy(value))).collect()
-}
-
-pub fn own_environment() -> Environment {
-    lossy_environment(std::env::vars_os())
-}
-
-/// What it was started with. Empty in the moment of an exec, and once it has ended.
-pub fn environment(process: &Process) -> Environment {
-    lossy_environment(process.environ().unwrap_or_default())
-}
-
-/// The files that it has mapped, each once.
-pub fn mapped_files(process: &Process) -> Vec<PathBuf> {
-    let maps = process.maps().into_iter().flatten();
-    let path = |name| if let MMapPath::Path(path) = name { Some(path) } else { None };
-    let mut files: Vec<PathBuf> = maps.filter_map(|map| path(map.pathname)).collect();
-    files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-    files.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
-    files
-}
-
-/// Far cheaper than listing them all.
-pub fn has_mapped(process: &Process, file: &str) -> bool {
-    let Ok(maps) = process.open_relative("maps") else { return false };
-    BufReader::new(maps).split(b'\n').map_while(Result::ok).any(|line| line.ends_with(file.as_bytes()))
-}
-
-/// The soft limits that make programs fail, where they are not unlimited.
-pub fn limits(process: &Process) -> BTreeMap<String, u64> {
-    let Ok(all) = process.limits() else { return BTreeMap::new() };
-    let named = [
-        ("stack", all.max_stack_size),
-        ("core", all.max_core_file_size),
-        ("memlock", all.max_locked_memory),
-        ("files", all.max_open_files),
-        ("processes", all.max_processes),
-        ("memory", all.max_address_space),
-    ];
-    let finite = |(name, limit): (&str, procfs::process::Limit)| match limit.soft_limit {
-        LimitValue::Value(value) => Some((name.to_owned(), value)),
-        LimitValue::Unlimited => None,
-    };
-    named.into_iter().filter_map(finite).collect()
-}
-
-pub fn host_name() -> String {
-    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    name.split('.').next().unwrap_or_default().to_owned()
-}
+pub use read::*;

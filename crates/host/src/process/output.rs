@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 pub use mpi_check_model::OutputFile;
 
-use super::Pid;
+use super::read::Pid;
 
 /// The end of a file that a process writes to, as text.
 pub fn file_tail(output: &OutputFile, bytes: usize) -> String {
@@ -46,14 +46,13 @@ impl JobOutput {
         JobOutput { path: format!("/proc/{pid}/fd/2").into() }
     }
 
+    pub fn open(&self) -> std::io::Result<File> {
+        OpenOptions::new().append(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(&self.path)
+    }
+
     pub fn append(&self, text: &str) {
-        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-        // There is nowhere left to report a failure to print.
-        let _ = OpenOptions::new()
-            .append(true)
-            .custom_flags(flags)
-            .open(&self.path)
-            .and_then(|mut file: File| file.write_all(text.as_bytes()));
+        let written = self.open().and_then(|mut file| file.write_all(text.as_bytes()));
+        written.unwrap_or_else(|error| log::debug!("cannot write to {}: {error}", self.path.display()));
     }
 }
 

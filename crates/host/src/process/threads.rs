@@ -68,7 +68,7 @@ impl Work {
         let mut work = Work::default();
         let mut family = vec![pid];
         while let Some(member) = family.pop() {
-            let Some(stat) = super::stat(member) else { continue };
+            let Some(stat) = super::read::stat(member) else { continue };
             let own = if member == pid { 0 } else { stat.utime + stat.stime };
             work.descendants_cpu_time += ticks(own + (stat.cutime + stat.cstime).cast_unsigned());
             work.page_faults += stat.minflt + stat.majflt;

@@ -1,6 +1,7 @@
 //! Reads `slurm.conf` from its files, since asking the controller would cost every step a request.
 
 use std::io::Read;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use mpi_check_model::Environment;
@@ -76,6 +77,22 @@ pub fn read(path: &Path) -> Option<String> {
     let mut bytes = Vec::new();
     file.take(MAX_SIZE).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn cluster_name(environment: &Environment) -> Option<String> {
+    SlurmConf::find(environment)?.get("ClusterName").map(str::to_lowercase)
+}
+
+/// The ports on which nodes can reach an srun, where a firewall leaves only those.
+pub fn srun_ports(environment: &Environment) -> Option<RangeInclusive<u16>> {
+    let conf = SlurmConf::find(environment)?;
+    let (first, last) = conf.get("SrunPortRange")?.split_once('-')?;
+    Some(first.parse().ok()?..=last.parse().ok()?)
+}
+
+/// Whether the site runs a script in each task that may still change its environment.
+pub fn has_task_prolog(environment: &Environment) -> bool {
+    SlurmConf::find(environment).is_some_and(|conf| conf.get("TaskProlog").is_some())
 }
 
 #[cfg(test)]

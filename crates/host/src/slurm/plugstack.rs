@@ -47,3 +47,9 @@ fn search(file: &Path, depth: usize) -> Option<PluginLine> {
         }
     })
 }
+
+/// The config that the plugin is given, so that commands look for records where it puts them.
+pub fn plugin_config() -> Option<PathBuf> {
+    let environment = crate::process::own_environment();
+    find(&file(&environment)?)?.config.filter(|config| config.exists())
+}

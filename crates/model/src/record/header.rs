@@ -3,7 +3,7 @@
 use mpi_check_protocol::{Micros, Mode};
 use serde::{Deserialize, Serialize};
 
-use super::key::StepKey;
+use super::key::{BATCH, StepKey};
 use crate::is_default;
 use crate::launch::Launch;
 
@@ -43,6 +43,10 @@ pub struct Job {
 }
 
 impl Header {
+    pub fn is_batch(&self) -> bool {
+        self.key.step == BATCH
+    }
+
     pub fn new(key: StepKey, started: Micros) -> Header {
         Header { key, started, ..Header::default() }
     }

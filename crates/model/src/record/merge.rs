@@ -29,8 +29,6 @@ impl Record {
         job.step_nodes = job.step_nodes.take().or(other.step_nodes);
         job.cpus_per_task = job.cpus_per_task.or(other.cpus_per_task);
         job.unused_tasks = job.unused_tasks.or(other.unused_tasks);
-        self.supervisor = self.supervisor.take().or(part.supervisor);
-        self.takes_requests |= part.takes_requests;
         self.header.slurm_steps.extend(part.header.slurm_steps);
         self.header.slurm_steps.sort_unstable();
         self.header.slurm_steps.dedup();
@@ -46,8 +44,8 @@ impl Record {
             self.nodes.push(node);
         }
         self.samples.extend(part.samples);
+        part.crashes.retain(|crash| self.crashes.iter().all(|known| known.rank != crash.rank));
         self.crashes.extend(part.crashes);
-        self.parts.extend(part.parts);
     }
 
     /// Takes in what nodes reported after the step was merged, in place of their earlier accounts.
@@ -63,24 +61,12 @@ impl Record {
         self.merge(late);
     }
 
-    /// Its index. Setups that differ only in how many libraries had been loaded when they were seen are one.
-    pub fn add_setup(&mut self, mut setup: Setup) -> usize {
-        let libraries = mem::take(&mut setup.program.libraries);
-        let is_same = |known: &mut Setup| {
-            let own = mem::take(&mut known.program.libraries);
-            let same = *known == setup;
-            known.program.libraries = own;
-            same
-        };
-        let index = self.setups.iter_mut().position(is_same).unwrap_or(self.setups.len());
-        if index == self.setups.len() {
-            self.setups.push(setup);
-        }
-        let known = &mut self.setups[index].program.libraries;
-        if libraries.len() > known.len() {
-            *known = libraries;
-        }
-        index
+    pub fn add_setup(&mut self, setup: Setup) -> usize {
+        setup.add_to(&mut self.setups)
+    }
+
+    pub fn order_nodes(&mut self) {
+        self.nodes.sort_by_key(|node| node.groups.first().map(|group| group.ranks.first()));
     }
 
     /// Joins the nodes' samples, and drops what nobody needs of a large step that succeeded.

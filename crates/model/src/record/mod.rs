@@ -2,6 +2,7 @@
 //!
 //! The supervisor and each node write a part, in the same format as the whole; [`Record::merge`] joins them.
 
+mod control;
 mod crash;
 mod ending;
 mod header;
@@ -10,13 +11,16 @@ mod limits;
 mod mask;
 mod merge;
 mod node;
+mod report;
 mod setup;
 mod step;
 
+pub use control::{Address, Control};
 pub use crash::{ANYTHING, Crash, core_name};
 pub use ending::{Ending, SchedulerView, Stop};
 pub use header::{Header, Job};
 pub use key::{BATCH, JobSpec, LAUNCHER_STEP, NotAJob, StepKey, age_order};
 pub use node::{Exit, Group, Leftover, Life, Memory, Node, RankReport, RankStatus};
+pub use report::NodeReport;
 pub use setup::Setup;
 pub use step::{Archive, FORMAT, Record, mentions_mpi};

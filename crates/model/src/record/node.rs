@@ -22,7 +22,7 @@ pub struct Node {
     /// False until the node has seen its last rank end.
     pub complete: bool,
     pub groups: Vec<Group>,
-    /// In a gathered part: whose account this is, so that a later one can replace it.
+    /// Until the step is merged: whose account this is, so that a later one can replace it.
     #[serde(skip_serializing_if = "is_default")]
     pub writer: String,
     /// In a heterogeneous job, which component it belongs to, counted from 0.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::crash::Crash;
 use super::ending::{Ending, Stop};
 use super::header::Header;
-use super::key::{BATCH, LAUNCHER_STEP, StepKey};
+use super::key::{LAUNCHER_STEP, StepKey};
 use super::node::{Group, Node};
 use super::setup::Setup;
 use crate::is_default;
@@ -14,6 +14,7 @@ use crate::launch::{Basis, Placement};
 use crate::program::{Kind, MpiStack};
 use crate::rankset::RankSet;
 use crate::sample::Sample;
+use crate::workload::Workload;
 
 /// Raised only when a field changes its meaning. New fields are optional, and readers ignore those they do not know.
 pub const FORMAT: u32 = 2;
@@ -23,12 +24,6 @@ pub struct Record {
     pub format: u32,
     #[serde(flatten)]
     pub header: Header,
-    /// Its watchers take requests through the store, as they do under `run` and `trace`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub takes_requests: bool,
-    /// Under `run`: its host, pid and birth in clock ticks, by which to tell whether it still runs.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub supervisor: Option<(String, u32, u64)>,
     /// `None` while it runs, and for ever if its supervisor was killed.
     #[serde(default)]
     pub ending: Option<Ending>,
@@ -48,9 +43,6 @@ pub struct Record {
     pub samples: Vec<Sample>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub crashes: Vec<Crash>,
-    /// The files that it was merged from.
-    #[serde(skip)]
-    pub parts: Vec<String>,
 }
 
 impl Record {
@@ -73,7 +65,7 @@ impl Record {
     }
 
     pub fn is_batch(&self) -> bool {
-        self.header.key.step == BATCH
+        self.header.is_batch()
     }
 
     pub fn is_named(&self, step: &str) -> bool {
@@ -120,10 +112,17 @@ impl Record {
         self.main_setup()?.program.mpi.as_ref()
     }
 
-    pub fn uses_mpi(&self) -> bool {
-        self.header.launch.launcher.is_some()
-            || self.setups.iter().any(|setup| setup.program.starts_mpi)
-            || self.groups().any(|(_, group)| group.status.is_failure() && mentions_mpi(&group.stderr))
+    /// `None` for a step whose tasks are no ranks of one parallel run.
+    pub fn workload(&self) -> Option<Workload> {
+        let has_told = || self.groups().any(|(_, group)| group.status.is_failure() && mentions_mpi(&group.stderr));
+        let seen = self.setups.iter().find_map(|setup| setup.program.workload());
+        seen.or_else(|| (self.header.launch.launcher.is_some() || has_told()).then_some(Workload::Mpi))
+    }
+
+    /// The ID by which Slurm knows the job. Under `run` the key may hold one that we made up.
+    pub fn slurm_job(&self) -> Option<&str> {
+        let Header { job, key, .. } = &self.header;
+        (job.scheduler.as_deref() == Some("slurm")).then(|| job.id.as_deref().unwrap_or(&key.job))
     }
 
     /// The nodes' check is the authority; what was predicted at submission counts only until one has reported.

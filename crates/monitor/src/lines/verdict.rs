@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use mpi_check_model::record::Record;
 use mpi_check_model::text::{command_to_type, count, duration};
 use mpi_check_model::verdict::{Finding, Outcome, Verdict};
 
@@ -48,4 +49,24 @@ pub fn folded(finding: &Finding) -> String {
 pub fn site_advice(finding: &Finding) -> Option<String> {
     let parts: Vec<&str> = [&finding.advice, &finding.link].into_iter().flatten().map(|part| part.trim()).collect();
     (!parts.is_empty()).then(|| parts.join(" ").replace('\n', " "))
+}
+
+/// For a step that stands still. `step` is what `scancel` would end, and `ends_in` when we will.
+pub fn warning(
+    record: &Record,
+    verdict: &Verdict,
+    step: Option<&str>,
+    is_hopeless: bool,
+    ends_in: Option<Duration>,
+) -> Vec<String> {
+    let outlook = if is_hopeless { "It will not end by itself" } else { "It may never end by itself" };
+    let next = match (ends_in, step) {
+        (Some(Duration::ZERO), _) => "mpi-check ends the step now.".to_owned(),
+        (Some(left), _) => format!("Unless the ranks move on, mpi-check ends the step in {}.", duration(left)),
+        (None, Some(step)) => format!("{outlook}. To end it: scancel {}.{step}", record.header.key.job),
+        (None, None) => format!("{outlook}; cancel the job to free its nodes."),
+    };
+    let mut lines = brief(&format!("job {}", record.name()), verdict);
+    lines.extend(verdict.cause.as_ref().map(|_| format!("  {next}")));
+    lines
 }

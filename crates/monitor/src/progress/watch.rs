@@ -9,6 +9,7 @@ use mpi_check_host::process::threads::own_cpu_time;
 use mpi_check_host::unwind;
 use mpi_check_model::sample::{Reason, Sample};
 use mpi_check_model::workload::RankProcess;
+use serde::{Deserialize, Serialize};
 
 use super::node::NodeWatch;
 use super::rank::Depth;
@@ -21,7 +22,7 @@ const REQUEST_SPAN: Duration = Duration::from_millis(1100);
 /// A stall that has lasted this long is remembered for the verdict.
 const SHORTEST_STALL: Duration = Duration::from_millis(1500);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Progress {
     /// The answer to a request.
     Sampled(Sample),

@@ -5,10 +5,10 @@ use std::cmp::max;
 use mpi_check_host::{process, slurm};
 use mpi_check_model::Environment;
 use mpi_check_model::config::Config;
-use mpi_check_model::record::{Job, StepKey};
+use mpi_check_model::record::{Archive, Job, StepKey};
 use mpi_check_protocol::{SECOND, now};
 
-use crate::{ticket, user};
+use crate::{instructions, user};
 
 /// The cluster of launches that have nothing to do with Slurm.
 pub const NO_CLUSTER: &str = "local";
@@ -19,7 +19,7 @@ const LONGEST_JOB: u64 = 14 * 24 * 3600;
 pub fn of_launch(environment: &Environment, config: &Config, by_srun: bool) -> (StepKey, Job) {
     let variable = |name: &str| environment.get(name).filter(|value| !value.is_empty()).cloned();
     let own = std::process::id();
-    let step = ticket::launcher_step(own, process::stat(own).map_or(0, |stat| stat.starttime));
+    let step = instructions::launcher_step(own, process::stat(own).map_or(0, |stat| stat.starttime));
     let local = StepKey { cluster: NO_CLUSTER.into(), step: step.clone(), ..StepKey::default() };
     let under = |scheduler: &str, name: &str, queue: &str| Job {
         scheduler: Some(scheduler.into()),
@@ -27,10 +27,15 @@ pub fn of_launch(environment: &Environment, config: &Config, by_srun: bool) -> (
         partition: variable(queue),
         ..Job::default()
     };
-    let known = || user::store(config).entries().into_iter().flatten().map(|entry| entry.key);
+    let known = || {
+        user::open_store(config, mpi_check_host::user::own_id())
+            .map(|store| store.keys())
+            .unwrap_or_default()
+            .into_iter()
+    };
     let today = now() / SECOND;
     let (mut key, job) = if let Some(id) = variable("SLURM_JOB_ID") {
-        (ticket::slurm_key(environment, &id, &step), ticket::slurm_job(environment))
+        (instructions::slurm_key(environment, &id, &step), instructions::slurm_job(environment))
     } else if let Some(id) = variable("PBS_JOBID") {
         let job = id.split('.').next().unwrap_or_default().to_owned();
         (

@@ -7,21 +7,22 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, io};
+use std::{env, fs, io};
 
 use mpi_check_host::process;
+use mpi_check_host::process::child::{self, Child};
+use mpi_check_host::process::signals::Signals;
 use mpi_check_model::record::Exit;
 use mpi_check_protocol::channel::Sender;
 use mpi_check_protocol::{
-    Answer, Event, INSIDE_VARIABLE, OutputFile, Question, REFUSED, TAIL_BYTES, TICKET_VARIABLE, TaskStart, VERSION,
-    View, now, socket,
+    Answer, Event, INSIDE_VARIABLE, INSTRUCTIONS_VARIABLE, OutputFile, Question, REFUSED, TAIL_BYTES, TaskStart,
+    VERSION, View, now, socket,
 };
 use rustix::process::{getpgrp, getpid, getppid};
 
-use super::child::{self, Child, Signals};
-use super::passage::Passages;
+use super::relay::Relays;
+use crate::instructions::Instructions;
 use crate::lines;
-use crate::ticket::Ticket;
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 const TELL_DEADLINE: Duration = Duration::from_secs(1);
@@ -30,12 +31,15 @@ const RECORD_DEADLINE: Duration = Duration::from_secs(3);
 const TASK: u32 = 0;
 
 pub fn parent_rank(encoded: &str, words: &[OsString]) -> anyhow::Result<ExitCode> {
-    let ticket: Ticket = serde_json::from_slice(&hex::decode(encoded)?)?;
+    let instructions: Instructions = serde_json::from_slice(&hex::decode(encoded)?)?;
     let (starter, signals) = (getppid(), Signals::hold()?);
     // Whatever descends from this rank carries the mark, and nothing else does.
-    let mark = format!("{}-{}-{}", ticket.key.step, process::host_name(), std::process::id());
-    let (watcher, answer) = consult_watcher(&ticket, words, &mark).ok().unzip();
-    let Answer { refuse, variables, capture, .. } = answer.unwrap_or_default();
+    let mark = format!("{}-{}-{}", instructions.key.step, process::host_name(), std::process::id());
+    let (watcher, answer) = consult_watcher(&instructions, words, &mark)
+        .inspect_err(|error| log::debug!("no watcher: {error}"))
+        .ok()
+        .unzip();
+    let Answer { refuse, variables, capture, tracer, .. } = answer.unwrap_or_default();
     let watcher = Arc::new(watcher);
     let tell = {
         let watcher = Arc::clone(&watcher);
@@ -52,8 +56,8 @@ pub fn parent_rank(encoded: &str, words: &[OsString]) -> anyhow::Result<ExitCode
             None => command.env_remove(name),
         };
     }
-    let passages = Passages::for_rank(&mut command, capture, TAIL_BYTES)?;
-    let exit = match (!refuse).then(|| Child::spawn(command)) {
+    let relays = Relays::for_rank(&mut command, capture, TAIL_BYTES)?;
+    let exit = match (!refuse).then(|| Child::spawn(command, tracer)) {
         None => Exit::Code(REFUSED.into()),
         Some(Err(error)) => {
             lines::say(&[format!("cannot start {} on {}: {error}", words[0].to_string_lossy(), process::host_name())]);
@@ -63,9 +67,9 @@ pub fn parent_rank(encoded: &str, words: &[OsString]) -> anyhow::Result<ExitCode
             tell(Event::Forked { task: TASK, pid: rank.pid() }, &[]);
             let report = tell.clone();
             let copying =
-                passages.start(move |stream, tail| report(Event::Output { task: TASK, stream, at: None }, tail));
+                relays.start(move |stream, tail| report(Event::Output { task: TASK, stream, at: None }, tail));
             // A launcher that makes each rank a process group signals the whole group.
-            let forward = ticket.run_by_srun || getpgrp() != getpid();
+            let forward = instructions.run_by_srun || getpgrp() != getpid();
             let (exit, _) = rank.wait(&signals, forward, || getppid() != starter)?;
             copying.finish();
             exit
@@ -84,33 +88,20 @@ fn locate(name: &OsString) -> OsString {
     if is_found { name.clone() } else { Path::new(".").join(name).into() }
 }
 
-fn consult_watcher(ticket: &Ticket, words: &[OsString], mark: &str) -> io::Result<(Sender, Answer)> {
+fn consult_watcher(instructions: &Instructions, words: &[OsString], mark: &str) -> io::Result<(Sender, Answer)> {
     let (ours, theirs) = socket::pair()?;
     let mut watcher = Command::new(env::current_exe()?);
-    watcher.arg("watch").arg(format!("--protocol={VERSION}")).args(&ticket.config);
+    watcher.arg("watch").arg(format!("--protocol={VERSION}")).args(&instructions.config);
     watcher.env_clear().current_dir("/").stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
-    let inherited: Vec<i32> = process::open(std::process::id())
-        .and_then(|own| own.fd().ok())
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|open| open.fd)
-        .collect();
-    // SAFETY: only system calls. The launcher must not find its own sockets held open by the watcher, nor kill it
-    // together with the rank's process group.
-    unsafe {
-        watcher.pre_exec(move || {
-            inherited
-                .iter()
-                .filter(|&&open| open > 2)
-                .for_each(|&open| _ = libc::fcntl(open, libc::F_SETFD, libc::FD_CLOEXEC));
-            Ok(rustix::process::setsid().map(drop)?)
-        });
-    }
+    // The launcher must not find its own sockets held open by the watcher, nor kill it with the rank's process group.
+    mpi_check_host::descriptors::detach(&mut watcher)?;
     watcher.spawn()?;
     drop(watcher);
     let mut environment = process::own_environment();
-    environment.extend([(TICKET_VARIABLE.to_owned(), ticket.encode()), (INSIDE_VARIABLE.to_owned(), mark.to_owned())]);
+    environment.extend([
+        (INSTRUCTIONS_VARIABLE.to_owned(), instructions.encode()),
+        (INSIDE_VARIABLE.to_owned(), mark.to_owned()),
+    ]);
     let located = [locate(&words[0])];
     let start = TaskStart {
         task: TASK,
@@ -119,6 +110,8 @@ fn consult_watcher(ticket: &Ticket, words: &[OsString], mark: &str) -> io::Resul
         environment,
         directory: env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
         view: View::of("self"),
+        stat: fs::read_to_string("/proc/self/stat")?,
+        cgroups: fs::read_to_string("/proc/self/cgroup")?,
         output_files: OutputFile::both("self"),
         ..TaskStart::default()
     };

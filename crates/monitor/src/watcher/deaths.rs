@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use mpi_check_host::process::{Handle, Pid};
@@ -13,8 +13,10 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 
-/// No process has this pid.
-const CHANNEL: u64 = 0;
+/// No process has these pids. Listeners count on from the last.
+const CHANNEL: u64 = 1 << 32;
+const BELL: u64 = CHANNEL + 1;
+const FIRST_LISTENER: u64 = CHANNEL + 2;
 
 /// How often `/proc` is asked where the kernel has no pidfd.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -34,46 +36,54 @@ pub struct Deaths {
 }
 
 impl Deaths {
-    /// Waiting also ends when `channel` has a message.
-    pub fn new(channel: &OwnedFd) -> io::Result<Deaths> {
+    /// Waiting also ends when `channel` has a message, and each time that `bell` is written to.
+    pub fn new(channel: &OwnedFd, bell: &OwnedFd) -> io::Result<Deaths> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, channel, EventData::new_u64(CHANNEL), EventFlags::IN)?;
+        epoll::add(&epoll, bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
         Ok(Deaths { epoll, handles: HashMap::new(), next_poll: None, latest: 0 })
     }
 
-    pub fn forget_channel(&self, channel: &OwnedFd) -> io::Result<()> {
+    pub fn wake_for_callers(&self, listener: impl AsFd, index: usize) -> io::Result<()> {
+        // Only for each new one, as a caller that cannot be accepted would wake us without end.
+        let data = EventData::new_u64(FIRST_LISTENER + index as u64);
+        Ok(epoll::add(&self.epoll, listener, data, EventFlags::IN | EventFlags::ET)?)
+    }
+
+    pub fn forget(&self, channel: &OwnedFd) -> io::Result<()> {
         Ok(epoll::delete(&self.epoll, channel)?)
     }
 
     /// False if the process is gone already.
     pub fn expect(&mut self, pid: Pid) -> bool {
-        if self.handles.contains_key(&pid) {
-            return true;
-        }
-        let Some(handle) = Handle::open(pid) else { return false };
+        self.handles.contains_key(&pid) || Handle::open(pid).map(|handle| self.expect_of(handle)).is_some()
+    }
+
+    pub fn expect_of(&mut self, handle: Handle) {
+        let pid = handle.pid;
         let add = |descriptor| epoll::add(&self.epoll, descriptor, EventData::new_u64(pid.into()), EventFlags::IN);
         if handle.descriptor().is_none_or(|descriptor| add(descriptor).is_err()) {
             self.next_poll.get_or_insert_with(Instant::now);
         }
         self.handles.insert(pid, handle);
-        true
     }
 
     pub fn handle(&self, pid: Pid) -> Option<&Handle> {
         self.handles.get(&pid)
     }
 
-    /// The deaths since the last call, in their order; waits for one, or for a message, at most until `until`.
-    pub fn wait(&mut self, until: Option<Instant>) -> io::Result<Vec<Death>> {
+    /// The deaths since the last call, in their order, and the listeners with callers. Waits at most until `until`.
+    pub fn wait(&mut self, until: Option<Instant>) -> io::Result<(Vec<Death>, Vec<usize>)> {
         let left =
             until.into_iter().chain(self.next_poll).min().map(|due| due.saturating_duration_since(Instant::now()));
         let timeout = left.and_then(|left| Timespec::try_from(left).ok());
-        let mut events = Vec::with_capacity(self.handles.len() + 1);
+        let mut events = Vec::with_capacity(self.handles.len() + 8);
         match epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let mut dead: Vec<Pid> = events.iter().map(|event| event.data.u64() as Pid).collect();
+        let mut dead: Vec<Pid> = events.iter().filter_map(|event| event.data.u64().try_into().ok()).collect();
+        let callers = events.iter().filter_map(|event| Some(event.data.u64().checked_sub(FIRST_LISTENER)? as usize));
         if self.next_poll.is_some_and(|due| due <= Instant::now()) {
             dead.extend(self.handles.values().filter(|handle| !handle.is_alive()).map(|handle| handle.pid));
             self.next_poll = Some(Instant::now() + POLL_INTERVAL);
@@ -84,6 +94,6 @@ impl Deaths {
             self.latest = seen.max(self.latest + 1);
             Some(Death { pid, exit, at: self.latest })
         };
-        Ok(dead.into_iter().filter_map(death).collect())
+        Ok((dead.into_iter().filter_map(death).collect(), callers.collect()))
     }
 }

@@ -1,143 +1,126 @@
-//! What this node knows of one launch, and when that is worth writing.
+//! What this node knows of one launch, and when that is worth sending.
 
 use std::path::PathBuf;
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use mpi_check_host::process;
 use mpi_check_host::process::Pid;
-use mpi_check_host::process::cgroup::MemoryCgroup;
-use mpi_check_host::process::output::{OutputFile, file_tail, tail_text};
 use mpi_check_host::unwind::Tracer;
-use mpi_check_model::Environment;
-use mpi_check_model::record::{Life, Node, RankReport, RankStatus, Record, Setup};
-use mpi_check_protocol::{Micros, SECOND, TAIL_BYTES, now};
-use mpi_check_store::Store;
+use mpi_check_model::config::Config;
+use mpi_check_model::record::{Crash, Exit, Header, Node, NodeReport, Setup, mentions_mpi};
+use mpi_check_model::sample::Reason;
+use mpi_check_protocol::{Micros, REFUSED, SECOND, now};
 
-use super::Watcher;
-use super::courier::Courier;
-use super::launchers::Launcher;
-use crate::supervisor::Follower;
+use super::inbox::{Inbox, Notice};
+use super::rank::Rank;
+use super::sender::{Draft, ReportSender, Route};
+use crate::progress::{Progress, ProgressWatch};
+use crate::session::Session;
 
-/// A step that is over by then is written only once.
-pub const FIRST_WRITE: Duration = Duration::from_millis(300);
-/// Deaths come in bursts; one write takes a burst.
+/// The report of the step itself. Each `mpirun` that a task starts adds another.
+pub const OWN: usize = 0;
+/// A step that is over by then is sent only once.
+const FIRST_SEND: Duration = Duration::from_millis(300);
+/// Deaths come in bursts; one report takes a burst.
 pub const SOON: Duration = Duration::from_millis(30);
+const AFTER_CLEAN_EXIT: Duration = Duration::from_secs(1);
+/// When every rank crashes, a few stacks say it all.
+const MOST_CRASHES: usize = 2;
+/// Only the first tell why a step ends.
+const MOST_SLURM_MESSAGES: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RankId {
-    pub report: usize,
-    pub index: usize,
-}
-
-pub struct Rank {
-    pub number: u32,
-    pub setup: usize,
-    /// The task, or the launcher's child.
+/// An `mpirun` on this node, whose session we run.
+pub struct Launcher {
     pub pid: Pid,
-    /// The MPI process, once seen: `pid` itself, or its descendant where that is a script or wrapper.
-    pub mpi_pid: Option<Pid>,
-    pub started: Micros,
-    pub ended: Option<Micros>,
-    pub status: RankStatus,
-    /// Standard output and error, from the relay or from files.
-    pub tails: [Vec<u8>; 2],
-    pub files: [Option<OutputFile>; 2],
-    pub cgroup: Option<MemoryCgroup>,
-    /// The variables by which its descendants can be told from all other processes.
-    pub marks: Environment,
-    pub tracer: Option<Tracer>,
+    pub end: Option<(Exit, Micros)>,
+    pub session: Session,
 }
 
 pub struct Report {
-    /// The part, but for the node.
-    pub step: Record,
-    /// The node, but for its ranks.
-    pub node: Node,
-    pub writer: String,
-    pub courier: Courier,
+    /// All but the ranks.
+    pub facts: NodeReport,
     pub ranks: Vec<Rank>,
-    /// Steps without MPI leave no record unless the user asked for one.
+    /// Steps that are not parallel leave no record unless the user asked for one.
     pub wanted: bool,
-    pub due: Option<Instant>,
-    pub version: u32,
-    /// The last request for stacks that was answered.
-    pub answered: String,
+    /// Slurm does not end its ranks, or what they leave: they are a launcher's.
+    pub has_own_ending: bool,
     pub closed: bool,
+    /// The session has said that the launch is over, or cannot be asked.
+    pub is_over: bool,
+    pub is_unreachable: bool,
     /// When its first rank was born, in clock ticks since boot.
     pub first_birth: u64,
     pub launcher: Option<Launcher>,
-    /// Where we are the launch's supervisor too.
-    pub follower: Option<Follower>,
+    pub route: Route,
+    pub gathers: bool,
+    pub send_due: Option<Instant>,
     /// When to see again whether the launch is over.
-    pub next_attention: Option<Instant>,
+    pub check_due: Option<Instant>,
+    /// Closes once the last report has been delivered.
+    pub flushed: Option<Receiver<()>>,
+    index: usize,
+    inbox: Inbox,
+    sends: u32,
+    sender: Option<ReportSender>,
+    progress: Option<ProgressWatch>,
     /// Each cgroup's count of memory kills that are accounted for.
     oom_kills: Vec<(PathBuf, u64)>,
 }
 
-impl Rank {
-    pub fn new(number: u32, setup: usize, pid: Pid) -> Rank {
-        Rank {
-            number,
-            setup,
-            pid,
-            mpi_pid: None,
-            started: now(),
-            ended: None,
-            status: RankStatus::default(),
-            tails: Default::default(),
-            files: Default::default(),
-            cgroup: MemoryCgroup::of(pid),
-            marks: Environment::new(),
-            tracer: None,
-        }
-    }
-}
-
 impl Report {
-    pub fn new(step: Record, node: &str, writer: String) -> Report {
+    /// A node can hold several components of one step, and several ranks under `run`; `owner` tells their reports apart.
+    pub fn new(header: Header, node: &str, owner: Pid, index: usize, inbox: &Inbox) -> Report {
+        let node = Node { name: node.to_owned(), writer: format!("{node}-{owner}"), ..Node::default() };
         Report {
-            step,
-            node: Node { name: node.to_owned(), ..Node::default() },
-            writer,
-            courier: Courier::default(),
+            facts: NodeReport { header, node, ..NodeReport::default() },
             ranks: Vec::new(),
             wanted: false,
-            due: None,
-            version: 0,
-            answered: String::new(),
+            has_own_ending: true,
             closed: false,
+            is_over: false,
+            is_unreachable: false,
             first_birth: u64::MAX,
             launcher: None,
-            follower: None,
-            next_attention: None,
+            route: Route::None,
+            gathers: false,
+            send_due: None,
+            check_due: None,
+            flushed: None,
+            index,
+            inbox: inbox.clone(),
+            sends: 0,
+            sender: None,
+            progress: None,
             oom_kills: Vec::new(),
         }
     }
 
     pub fn add_setup(&mut self, setup: Setup) -> usize {
-        self.wanted |= setup.program.starts_mpi;
-        self.step.add_setup(setup)
+        self.wanted |= setup.program.workload().is_some();
+        setup.add_to(&mut self.facts.setups)
     }
 
-    pub fn add_rank(&mut self, rank: Rank) -> usize {
+    pub fn setup_of(&mut self, rank: usize) -> &mut Setup {
+        &mut self.facts.setups[self.ranks[rank].setup]
+    }
+
+    pub fn add_rank(&mut self, rank: Rank, birth: u64) -> usize {
         if let Some(cgroup) = &rank.cgroup
             && self.oom_kills.iter().all(|(folder, _)| *folder != cgroup.folder)
         {
             self.oom_kills.push((cgroup.folder.clone(), cgroup.oom_kills().unwrap_or(0)));
         }
-        self.first_birth = self.first_birth.min(process::stat(rank.pid).map_or(u64::MAX, |stat| stat.starttime));
+        self.first_birth = self.first_birth.min(birth);
         self.ranks.push(rank);
-        self.write_within(FIRST_WRITE);
-        if self.step.takes_requests {
-            self.attend_within(FIRST_WRITE * 2);
-        }
+        self.send_within(FIRST_SEND);
+        self.note_living_ranks();
         self.ranks.len() - 1
     }
 
-    /// Each write makes the next wait longer, so that no job can make a node write without end.
-    pub fn write_within(&mut self, delay: Duration) {
-        let due = Instant::now() + delay.max(SOON * self.version.saturating_sub(3).min(32).pow(2));
-        self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
+    pub fn note_living_ranks(&self) {
+        if let Some(progress) = &self.progress {
+            progress.set_ranks(self.ranks.iter().filter_map(Rank::living_process).collect());
+        }
     }
 
     pub fn ranks_have_ended(&self) -> bool {
@@ -148,16 +131,52 @@ impl Report {
         self.launcher.as_ref().is_some_and(|launcher| launcher.end.is_some())
     }
 
-    pub fn attend_within(&mut self, delay: Duration) {
-        self.next_attention = self.next_attention.into_iter().chain([Instant::now() + delay]).min();
+    pub fn on_exit(&mut self, index: usize, exit: Exit, at: Micros) {
+        let rank = &mut self.ranks[index];
+        if rank.status.exit.is_none_or(|known| known == Exit::Unknown) {
+            rank.status.exit = Some(exit);
+            rank.ended.get_or_insert(at);
+            self.facts.node.refused |= rank.is_refused && exit == Exit::Code(REFUSED.into());
+            self.note_end(index, exit);
+        }
     }
 
-    pub fn next_due(&self) -> Option<Instant> {
-        self.due.into_iter().chain(self.next_attention).min()
+    /// A script may run several parallel programs in turn. The first that fails is kept.
+    pub fn on_inner_exit(&mut self, index: usize, exit: Exit, at: Micros) {
+        let rank = &mut self.ranks[index];
+        if rank.status.exit.is_none() && !rank.status.is_failure() {
+            (rank.status.inner_exit, rank.ended) = (Some(exit), exit.is_failure().then_some(at));
+            self.note_end(index, exit);
+        }
+    }
+
+    fn note_end(&mut self, index: usize, exit: Exit) {
+        let program = &self.setup_of(index).program;
+        // Behind a wrapper, a kill can look like any exit.
+        let may_be_killed = matches!(exit, Exit::Signal(libc::SIGKILL) | Exit::Code(137) | Exit::Unknown)
+            || (program.mpi.is_none() && program.workload().is_none());
+        if may_be_killed && !self.ranks[index].status.out_of_memory && self.claim_oom_kill(index) {
+            self.ranks[index].status.out_of_memory = true;
+        }
+        let (rank, NodeReport { node, crashes, .. }) = (&self.ranks[index], &mut self.facts);
+        if exit.is_failure() || node.memory.is_some() {
+            let usage =
+                rank.cgroup.as_ref().map(|cgroup| cgroup.usage(node.memory.map_or(0, |memory| memory.oom_kills)));
+            node.memory = usage.filter(|usage| usage.peak.is_some()).or(node.memory);
+        }
+        if exit.is_failure() {
+            let pattern = || std::fs::read_to_string("/proc/sys/kernel/core_pattern").ok();
+            node.core_pattern = node.core_pattern.take().or_else(|| Some(pattern()?.trim().to_owned()));
+            let is_new = crashes.len() < MOST_CRASHES && crashes.iter().all(|crash| crash.rank != rank.number);
+            let caught = rank.tracer.as_ref().filter(|_| is_new).and_then(Tracer::crash);
+            crashes.extend(caught.map(|caught| Crash { rank: rank.number, frames: caught.frames, ..Crash::default() }));
+        }
+        self.send_within(if exit.is_failure() { SOON } else { AFTER_CLEAN_EXIT });
+        self.note_living_ranks();
     }
 
     /// Whether a rank that died just now was killed for memory. The kernel counts the kill before the process dies.
-    pub fn claim_oom_kill(&mut self, index: usize) -> bool {
+    fn claim_oom_kill(&mut self, index: usize) -> bool {
         let Some(cgroup) = &self.ranks[index].cgroup else { return false };
         let known = self.oom_kills.iter_mut().find(|(folder, _)| *folder == cgroup.folder);
         let Some((_, claimed)) = known.filter(|(_, claimed)| cgroup.oom_kills().is_some_and(|kills| kills > *claimed))
@@ -165,57 +184,78 @@ impl Report {
             return false;
         };
         *claimed += 1;
-        self.node.memory.get_or_insert_default().oom_kills += 1;
+        self.facts.node.memory.get_or_insert_default().oom_kills += 1;
         true
     }
 
-    /// An errand for the scribe: files that ranks write to may be on slow storage as well.
-    pub fn next_part(&mut self) -> impl FnOnce(&Store) + Send + use<> {
-        self.due = None;
-        self.version += 1;
-        let report = |rank: &Rank| {
-            let [stdout, stderr] = rank.tails.each_ref().map(|tail| tail_text(tail, TAIL_BYTES));
-            let life = Life(rank.mpi_pid.unwrap_or(rank.pid), rank.started, rank.ended.unwrap_or(0));
-            let files = if rank.ended.is_some() { rank.files.clone() } else { Default::default() };
-            (RankReport { rank: rank.number, setup: rank.setup, status: rank.status, life, stdout, stderr }, files)
-        };
-        let ranks: Vec<_> = self.ranks.iter().map(report).collect();
-        let (mut part, node, writer, version) =
-            (self.step.clone(), self.node.clone(), self.writer.clone(), self.version);
-        let (wanted, courier) = (self.wanted, self.courier.clone());
-        move |store| {
-            // A node whose own tasks showed no MPI still completes the record that another node has begun.
-            if !wanted && store.part_names(&part.header.key).unwrap_or_default().is_empty() {
-                return;
+    pub fn on_slurm_messages(&mut self, text: &str, at: Micros) {
+        let messages = &mut self.facts.node.slurm_messages;
+        for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+            if messages.len() < MOST_SLURM_MESSAGES && messages.iter().all(|(_, known)| known != line) {
+                messages.push((at, line.to_owned()));
             }
-            let ranks: Vec<RankReport> = ranks.into_iter().map(|(rank, files)| with_files(rank, &files)).collect();
-            part.nodes = vec![Node { groups: Node::group(part.header.launch.nodes.unwrap_or(1), &ranks), ..node }];
-            courier.bring(store, &part, &writer, version);
         }
     }
-}
 
-fn with_files(mut rank: RankReport, files: &[Option<OutputFile>; 2]) -> RankReport {
-    for (text, file) in [&mut rank.stdout, &mut rank.stderr].into_iter().zip(files) {
-        text.extend(file.as_ref().map(|file| file_tail(file, TAIL_BYTES)));
-    }
-    rank
-}
-
-impl Watcher<'_> {
-    pub(super) fn rank(&mut self, id: RankId) -> &mut Rank {
-        &mut self.reports[id.report].ranks[id.index]
+    /// Each report makes the next wait longer, so that no job can make a node send without end.
+    pub fn send_within(&mut self, delay: Duration) {
+        let due = Instant::now() + delay.max(SOON * self.sends.saturating_sub(3).min(32).pow(2));
+        self.send_due = Some(self.send_due.map_or(due, |earlier| earlier.min(due)));
     }
 
-    pub(super) fn write(&mut self, index: usize) {
-        self.make_postponed_checks();
-        let report = &mut self.reports[index];
+    pub fn check_within(&mut self, delay: Duration) {
+        self.check_due = self.check_due.into_iter().chain([Instant::now() + delay]).min();
+    }
+
+    pub fn sender(&mut self, config: &Config) -> &ReportSender {
+        self.sender.get_or_insert_with(|| {
+            let (key, post) = (self.facts.header.key.clone(), self.inbox.of(self.index));
+            ReportSender::start(key, self.route.clone(), self.gathers, config, post)
+        })
+    }
+
+    /// Watching the ranks' progress begins with the first report, which the briefest steps never send.
+    pub fn send(&mut self, config: &Config) {
+        self.send_due = None;
+        if !self.wanted || self.closed {
+            return;
+        }
+        self.deliver(config);
+        if self.progress.is_none() && !self.facts.header.is_batch() {
+            let post = self.inbox.of(self.index);
+            let tell = move |progress| post(Notice::Progress(progress));
+            self.progress = Some(ProgressWatch::start(self.facts.node.name.clone(), config.hang_after, tell));
+            self.note_living_ranks();
+        }
+    }
+
+    fn deliver(&mut self, config: &Config) {
+        self.sends += 1;
+        let ranks = self.ranks.iter().map(Rank::report).collect();
+        let draft = Draft { report: self.facts.clone(), ranks, is_wanted: self.wanted };
+        self.sender(config).report(draft);
+    }
+
+    pub fn sample(&self, reason: Reason) {
+        self.progress.iter().for_each(|progress| progress.request(reason));
+    }
+
+    pub fn on_progress(&self, progress: Progress) {
+        self.sender.iter().zip([progress]).for_each(|(sender, progress)| sender.progress(progress));
+    }
+
+    pub fn send_last(&mut self, config: &Config) {
+        self.facts.node.complete = self.ranks_have_ended();
+        self.facts.sample = self.progress.take().and_then(|progress| progress.stalled_now());
+        // A script can fail in MPI_Init before it is seen to have loaded MPI at all.
+        let has_told = |rank: &Rank| rank.status.is_failure() && mentions_mpi(&String::from_utf8_lossy(&rank.tails[1]));
+        self.wanted |= self.ranks.iter().any(has_told);
         // The briefest steps must not even look at the store.
-        let lasted = now().saturating_sub(report.step.header.started) > SECOND / 10;
-        let joins_others = report.closed && lasted && report.step.header.launch.nodes > Some(1);
-        if report.wanted || joins_others {
-            self.scribe.send(report.next_part());
+        let Header { started, launch, .. } = &self.facts.header;
+        let may_join_others = now().saturating_sub(*started) > SECOND / 10 && launch.nodes > Some(1);
+        if (self.wanted || may_join_others) && (self.launcher.is_none() || !self.ranks.is_empty()) {
+            self.deliver(config);
         }
-        report.due = None;
+        (self.send_due, self.check_due, self.flushed) = (None, None, self.sender.take().map(ReportSender::flush));
     }
 }

@@ -201,5 +201,5 @@ fn quit_early<'s, 'a>(
         Confidence::Likely
     };
     Culprit::of(quitters, confidence)
-        .filter(|_| parsed.step.uses_mpi() && others().next().is_some() && (was_missed || were_killed))
+        .filter(|_| parsed.step.workload().is_some() && others().next().is_some() && (was_missed || were_killed))
 }

@@ -184,7 +184,7 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
 fn abort_code(parsed: &ParsedStep) -> Option<i32> {
     let step = parsed.step;
     let Some(Exit::Code(code @ 1..128)) = step.ending.as_ref()?.exit else { return None };
-    let is_under_pmix = step.header.launch.pmi.as_deref().map(unversioned) == Some("pmix") && step.uses_mpi();
+    let is_under_pmix = step.header.launch.pmi.as_deref().map(unversioned) == Some("pmix") && step.workload().is_some();
     let were_killed =
         step.nodes_have_finished() && parsed.groups.iter().all(|group| matches!(group.end, End::Killed(_)));
     (is_under_pmix && were_killed && step.stopped().is_none()).then_some(code)

@@ -48,7 +48,10 @@ pub fn suspicion(step: &Record, signatures: &Signatures) -> Option<Suspicion> {
         .mpi()
         .zip(step.header.launch.pmi.as_deref())
         .is_some_and(|(mpi, pmi)| pmi == "none" || mpi.fit(pmi) == Fit::Alone);
-    if !step.uses_mpi() || runs_alone || step.ranks_where(|group| group.status.real_exit().is_none()).is_empty() {
+    if step.workload().is_none()
+        || runs_alone
+        || step.ranks_where(|group| group.status.real_exit().is_none()).is_empty()
+    {
         return None;
     }
     let parsed = ParsedStep::new(step, signatures);

@@ -1,0 +1,32 @@
+//! What is said on the channel.
+
+use mpi_check_model::record::NodeReport;
+use mpi_check_model::sample::{Reason, Sample};
+use serde::{Deserialize, Serialize};
+
+use crate::progress::Progress;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ToSession {
+    /// It replaces the watcher's earlier one. With `gather` the session is to store it, and then to say so.
+    Report {
+        report: Box<NodeReport>,
+        gather: bool,
+    },
+    Progress(Progress),
+    /// From a command: where are the ranks now?
+    Stacks,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FromSession {
+    Stored,
+    Sample(Reason),
+    /// The launch has ended, or all of its ranks have.
+    Over,
+    /// To a command: at once, and then the answer.
+    Sampling,
+    Samples(Vec<Sample>),
+}

@@ -1,0 +1,145 @@
+//! Passes a child's output on unchanged, and keeps its last bytes.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use mpi_check_host::descriptors::terminal_like;
+use mpi_check_protocol::{Stream, socket};
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+/// A tail is reported once the stream has paused for this long.
+const PAUSE: Duration = Duration::from_millis(500);
+/// After the child's end, so many reads take all that it wrote. What comes later is from processes that it left.
+const LAST_READS: usize = 64;
+
+struct Relay {
+    stream: Stream,
+    from: File,
+    to: OwnedFd,
+}
+
+pub struct Relays {
+    relays: Vec<Relay>,
+    tail_bytes: usize,
+}
+
+pub struct Copying {
+    threads: Vec<JoinHandle<()>>,
+    /// Closed when the child has ended.
+    child_lives: Option<io::PipeWriter>,
+}
+
+impl Relays {
+    /// Launchers do not care whether they write to a terminal.
+    pub fn for_launcher(command: &mut Command, capture: bool, tail_bytes: usize) -> io::Result<Relays> {
+        Relays::connect(command, capture, tail_bytes, false)
+    }
+
+    /// Open MPI gives its ranks a terminal, which makes them flush each line; they get one from us too.
+    pub fn for_rank(command: &mut Command, capture: bool, tail_bytes: usize) -> io::Result<Relays> {
+        Relays::connect(command, capture, tail_bytes, true)
+    }
+
+    fn connect(command: &mut Command, capture: bool, tail_bytes: usize, keep_terminals: bool) -> io::Result<Relays> {
+        let (stdout, stderr) = (rustix::stdio::stdout(), rustix::stdio::stderr());
+        let identity = |descriptor| rustix::fs::fstat(descriptor).ok().map(|file| (file.st_dev, file.st_ino));
+        let mut relays = Vec::new();
+        // Files are read where they are.
+        let needs_relay = |descriptor| {
+            let kind = rustix::fs::fstat(descriptor).map(|file| FileType::from_raw_mode(file.st_mode));
+            capture && kind.is_ok_and(|kind| kind != FileType::RegularFile)
+        };
+        let mut open = |stream, to: BorrowedFd| -> io::Result<OwnedFd> {
+            let (from, input) = if keep_terminals && to.is_terminal() {
+                terminal_like(to)?
+            } else {
+                io::pipe().map(|(from, input)| (from.into(), input.into()))?
+            };
+            relays.push(Relay { stream, from: from.into(), to: to.try_clone_to_owned()? });
+            Ok(input)
+        };
+        if needs_relay(stdout) {
+            let input = open(Stream::Stdout, stdout)?;
+            // Two streams into one place must stay in their order.
+            if identity(stdout) == identity(stderr) {
+                command.stderr(input.try_clone()?);
+            }
+            command.stdout(input);
+        }
+        if needs_relay(stderr) && identity(stdout) != identity(stderr) {
+            command.stderr(open(Stream::Stderr, stderr)?);
+        }
+        Ok(Relays { relays, tail_bytes })
+    }
+
+    pub fn start(self, report: impl Fn(Stream, &[u8]) + Send + Sync + 'static) -> Copying {
+        let (report, tail_bytes) = (Arc::new(report), self.tail_bytes);
+        let (child_ended, child_lives) = io::pipe().map(|(ended, lives)| (Arc::new(ended), lives)).ok().unzip();
+        let start = |relay: Relay| {
+            let (report, child_ended) = (Arc::clone(&report), child_ended.clone());
+            thread::spawn(move || relay.copy(tail_bytes, child_ended.as_deref(), &*report))
+        };
+        Copying { threads: self.relays.into_iter().map(start).collect(), child_lives }
+    }
+}
+
+impl Copying {
+    /// After the child has ended: waits until all that it wrote has gone on.
+    pub fn finish(mut self) {
+        self.child_lives = None;
+        self.threads.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Relay {
+    fn copy(mut self, tail_bytes: usize, child_ended: Option<&io::PipeReader>, report: &dyn Fn(Stream, &[u8])) {
+        let (mut buffer, mut tail, mut is_reported, mut last_reads) = (vec![0; 65536], Vec::new(), true, 0);
+        let is_open = loop {
+            let mut watched = vec![PollFd::new(&self.from, PollFlags::IN)];
+            watched.extend(child_ended.map(|ended| PollFd::new(ended, PollFlags::IN)));
+            let _ = socket::poll(&mut watched, (!is_reported).then_some(PAUSE));
+            let [has_output, has_ended] =
+                [0, 1].map(|index| watched.get(index).is_some_and(|one| !one.revents().is_empty()));
+            last_reads += usize::from(has_ended);
+            if has_ended && (!has_output || last_reads > LAST_READS) {
+                break true;
+            } else if has_output {
+                // A terminal whose other end is closed reads as an error, not as the end.
+                let length = self.from.read(&mut buffer).unwrap_or(0);
+                if length == 0 || write_all(self.to.as_fd(), &buffer[..length]).is_err() {
+                    break false;
+                }
+                tail.extend_from_slice(&buffer[..length]);
+                if tail.len() > 2 * tail_bytes {
+                    tail.drain(..tail.len() - tail_bytes);
+                }
+                is_reported = false;
+            } else if !std::mem::replace(&mut is_reported, true) {
+                report(self.stream, &tail[tail.len().saturating_sub(tail_bytes)..]);
+            }
+        };
+        report(self.stream, &tail[tail.len().saturating_sub(tail_bytes)..]);
+        if is_open {
+            // Something that the child left still writes here, and must not lose its output because we leave.
+            let _ = Command::new("/bin/cat").env_clear().stdin(self.from).stdout(self.to).stderr(Stdio::null()).spawn();
+        }
+    }
+}
+
+/// Launchers make descriptors that they share with us non-blocking.
+fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(to, bytes) {
+            Err(Errno::AGAIN | Errno::INTR) => drop(socket::wait(to, PollFlags::OUT, Instant::now() + PAUSE)),
+            written => bytes = &bytes[written?..],
+        }
+    }
+    Ok(())
+}

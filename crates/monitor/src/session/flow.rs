@@ -1,0 +1,494 @@
+//! A launch from its start to its verdict, on a thread of its own.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+use std::{io, mem, thread};
+
+use anyhow::{Context, Result};
+use mpi_check_analysis::diagnose::{self, Standstill};
+use mpi_check_analysis::launch;
+use mpi_check_analysis::logs::Signatures;
+use mpi_check_host::process::Handle;
+use mpi_check_host::process::output::file_tail;
+use mpi_check_host::slurm::Scheduler;
+use mpi_check_model::config::Config;
+use mpi_check_model::record::{Control, Ending, Exit, LAUNCHER_STEP, Record, Stop};
+use mpi_check_model::sample::Reason;
+use mpi_check_protocol::{Micros, Mode, Stream, now};
+use rustix::process::Signal;
+
+use super::conclusion;
+use super::input::{Concluded, Input};
+use super::nodes::Nodes;
+use super::plan::{LAUNCHER_TAIL_BYTES, Plan, Target};
+use super::policy::{Action, Event, Limit, Policy, Signs};
+use super::recorder::Recorder;
+use super::stacks::Sampling;
+use crate::channel::{Delivery, FromSession, Hub, ToSession};
+use crate::lines;
+use crate::lines::problem::admit;
+use crate::store_thread::StoreThread;
+use crate::symbols;
+
+/// A step that is over by then is written only once.
+const FIRST_WRITE: Duration = Duration::from_millis(300);
+/// Reports come in bursts; one review takes a burst.
+const REVIEW_DELAY: Duration = Duration::from_millis(30);
+/// A step that is ending has news too. It is over within this time, and then no signatures need be loaded.
+const SIGNS_DELAY: Duration = Duration::from_secs(1);
+/// Files are read often while a step is young, and ever more rarely, within these bounds.
+const POLL_INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(8));
+/// How long a warning waits for all nodes to report.
+const REPORT_WAIT: Duration = Duration::from_secs(3);
+/// How long nodes may stay silent after a failure. An srun that was aborted does not wait for them.
+const NODE_WAIT: Duration = Duration::from_secs(3);
+/// Launchers return before their daemons' steps are over, even when all went well.
+const DAEMON_WAIT: Duration = Duration::from_secs(1);
+/// The least time that the store gets for each of the last read and the last write.
+const STORE_WAIT: Duration = Duration::from_secs(1);
+const ORPHAN_DEADLINE: Duration = Duration::from_secs(4);
+
+/// What a session gets from the process that it runs in.
+pub struct Setting {
+    pub config: Config,
+    pub scheduler: Scheduler,
+    pub hub: Arc<Hub<Input>>,
+    pub may_use_store: bool,
+    /// Under `run`: the process that tells by its life whether the launch still runs.
+    pub process: Option<(String, u32, u64)>,
+    pub say: Box<dyn Fn(&[String]) + Send>,
+}
+
+pub struct Session {
+    pub inputs: Sender<Input>,
+    concluded: Receiver<Concluded>,
+}
+
+impl Session {
+    /// `then` runs last, on the session's thread.
+    pub fn start(plan: Plan, setting: Setting, then: impl FnOnce(Concluded) + Send + 'static) -> io::Result<Session> {
+        let key = plan.record.header.key.clone();
+        let ((inputs, queue), (tell, concluded)) = (setting.hub.claim(&key), mpsc::channel());
+        let (hub, flow) = (Arc::clone(&setting.hub), Flow::new(plan, setting, inputs.clone(), queue));
+        thread::Builder::new().spawn(move || {
+            let concluded = flow.run();
+            hub.release(&key);
+            then(concluded);
+            tell.send(concluded)
+        })?;
+        Ok(Session { inputs, concluded })
+    }
+
+    pub fn end(&self, ending: Ending, deadline: Instant) {
+        // It may have ended by itself.
+        let _ = self.inputs.send(Input::End(ending, deadline));
+    }
+
+    pub fn wait(&self, deadline: Instant) -> Option<Concluded> {
+        self.concluded.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+    }
+}
+
+struct Flow {
+    plan: Plan,
+    setting: Setting,
+    inputs: Sender<Input>,
+    queue: Receiver<Input>,
+    started: Instant,
+    nodes: Nodes,
+    policy: Policy,
+    recorder: Recorder,
+    sampling: Option<Sampling>,
+    signatures: Arc<OnceLock<Signatures>>,
+    piped_output: [String; 2],
+    header_due: Option<Instant>,
+    review_due: Option<Instant>,
+    signs_due: Option<Instant>,
+    poll_due: Instant,
+    /// Reviewing a huge step must not take up all our time.
+    review_cost: Duration,
+    stopped: Option<(Stop, Micros)>,
+    is_over: bool,
+    is_orphan: bool,
+    end: Option<(Ending, Instant)>,
+}
+
+impl Flow {
+    fn new(plan: Plan, mut setting: Setting, inputs: Sender<Input>, queue: Receiver<Input>) -> Flow {
+        let (header, started) = (&plan.record.header, Instant::now());
+        setting.scheduler = setting.scheduler.of_cluster(&header.key.cluster);
+        let control = Control { supervisor: setting.process.clone(), address: setting.hub.address.clone() };
+        let store = setting.may_use_store.then(|| StoreThread::new(&setting.config));
+        // The watchers under `run` find the address in the store.
+        let first_write = if control.supervisor.is_some() { Duration::ZERO } else { FIRST_WRITE };
+        Flow {
+            policy: Policy::new(header.mode, setting.config.grace),
+            recorder: Recorder::new(header.key.clone(), control, store, inputs.clone()),
+            header_due: plan.is_recorded.then_some(started + first_write),
+            poll_due: started + POLL_INTERVALS.0,
+            plan,
+            setting,
+            inputs,
+            queue,
+            started,
+            nodes: Nodes::default(),
+            sampling: None,
+            signatures: Arc::default(),
+            piped_output: Default::default(),
+            review_due: None,
+            signs_due: None,
+            review_cost: Duration::ZERO,
+            stopped: None,
+            is_over: false,
+            is_orphan: false,
+            end: None,
+        }
+    }
+
+    fn run(mut self) -> Concluded {
+        let (ending, deadline) = loop {
+            self.receive(self.next_due());
+            if let Some(end) = self.end.take() {
+                break end;
+            }
+            self.do_what_is_due();
+        };
+        self.wait_for_last_reports(&ending);
+        let concluded = self.conclude(ending, deadline);
+        self.nodes.peers().for_each(|peer| peer.hang_up());
+        concluded
+    }
+
+    fn next_due(&self) -> Instant {
+        let others = [self.header_due, self.review_due, self.signs_due, self.sampling.as_ref().map(|out| out.deadline)];
+        let policy = self.policy.next_due().map(|due| self.started + due);
+        others.into_iter().chain([policy]).flatten().fold(self.poll_due, Instant::min)
+    }
+
+    /// Takes in all that has arrived, and waits for something at most `until`.
+    fn receive(&mut self, until: Instant) {
+        let first = self.queue.recv_timeout(until.saturating_duration_since(Instant::now())).ok();
+        let arrived: Vec<Input> = first.into_iter().chain(self.queue.try_iter()).collect();
+        arrived.into_iter().for_each(|input| self.take(input));
+    }
+
+    fn take(&mut self, input: Input) {
+        match input {
+            Input::Delivery(Delivery(peer, Some(ToSession::Report { report, gather }))) => {
+                if gather {
+                    self.recorder.gather(peer.id, (*report).clone());
+                }
+                self.nodes.take_report(peer, *report);
+                self.note_news();
+            }
+            Input::Delivery(Delivery(peer, Some(ToSession::Progress(progress)))) => {
+                self.nodes.take_progress(peer.id, progress);
+                self.note_news();
+            }
+            Input::Delivery(Delivery(peer, Some(ToSession::Stacks))) => self.sample(Reason::Asked).add_command(peer),
+            Input::Delivery(Delivery(peer, None)) => self.nodes.lose(peer.id),
+            Input::Output(stream, text) => self.piped_output[usize::from(stream == Stream::Stderr)] = text,
+            Input::Gathered(peers) => peers.into_iter().for_each(|peer| self.nodes.tell(peer, &FromSession::Stored)),
+            Input::Polled(stored) => {
+                self.recorder.poll_has_returned();
+                if self.nodes.take_stored(stored.map(|stored| *stored)) {
+                    self.note_news();
+                }
+            }
+            Input::Cancelled(result) => {
+                let succeeded = result.inspect_err(|error| log::debug!("{error:#}")).is_ok();
+                self.stopped = self.stopped.filter(|(why, _)| succeeded || *why == Stop::Refused);
+                self.decide(Event::Cancelled { succeeded });
+            }
+            Input::TimeLimit(result) => self.take_time_limit(result),
+            Input::Orphaned => (self.is_orphan, self.review_due) = (true, Some(Instant::now())),
+            Input::End(ending, deadline) => _ = self.end.get_or_insert((ending, deadline)),
+        }
+    }
+
+    fn note_news(&mut self) {
+        let now = Instant::now();
+        self.review_due.get_or_insert(now + REVIEW_DELAY.max(self.review_cost * 4));
+        self.signs_due.get_or_insert(now + SIGNS_DELAY.max(self.review_cost * 4));
+        if !self.nodes.is_empty() && !mem::replace(&mut self.plan.is_recorded, true) {
+            self.header_due = Some(self.started + FIRST_WRITE);
+        }
+    }
+
+    fn do_what_is_due(&mut self) {
+        let now = Instant::now();
+        let is_due = |due: &mut Instant| *due <= now;
+        if self.header_due.take_if(is_due).is_some() {
+            self.recorder.write_header(self.plan.record.clone());
+            self.recorder.start_expiry(&self.setting.config, &self.setting.scheduler);
+        }
+        if self.poll_due <= now {
+            self.poll();
+        }
+        if self.review_due.take_if(is_due).is_some() {
+            self.review();
+            self.review_cost = now.elapsed();
+        }
+        if self.signs_due.take_if(is_due).is_some() {
+            self.read_signs();
+        }
+        if let Some(sampling) =
+            self.sampling.take_if(|out| out.deadline <= now || self.nodes.have_sampled_since(out.asked))
+        {
+            self.finish_sampling(&sampling);
+        }
+        self.decide(Event::Tick);
+    }
+
+    /// Reads what cannot come on the channel: the launcher's output, and the reports of nodes without a connection.
+    fn poll(&mut self) {
+        self.poll_due = Instant::now() + (self.started.elapsed() / 20).clamp(POLL_INTERVALS.0, POLL_INTERVALS.1);
+        if self.read_output() && self.plan.is_recorded {
+            self.note_news();
+        }
+        if self.nodes.misses_some(self.plan.record.header.launch.tasks) {
+            self.recorder.poll(self.nodes.current(true));
+        }
+    }
+
+    /// Whether it has changed.
+    fn read_output(&mut self) -> bool {
+        let of_files = self.plan.output_files.iter().map(|file| file_tail(file, LAUNCHER_TAIL_BYTES));
+        let texts: Vec<String> = of_files.chain(self.piped_output.clone()).collect();
+        let lines = texts.iter().flat_map(|text| text.split_inclusive('\n'));
+        let output: String = lines.filter(|line| !line.starts_with("mpi-check:")).collect();
+        mem::replace(&mut self.plan.record.launcher_output, output) != self.plan.record.launcher_output
+    }
+
+    /// What follows from the reports at once: a refusal, a warning of the nodes' checks, processes that ranks left.
+    fn review(&mut self) {
+        let record = self.nodes.record(&self.plan.record);
+        let has_all = record.unreported_ranks().is_empty();
+        if self.is_orphan && (!self.plan.is_recorded || record.nodes_have_finished()) {
+            self.end = Some((Ending { at: now(), ..Ending::default() }, Instant::now() + ORPHAN_DEADLINE));
+        } else if record.nodes.iter().any(|node| node.refused) {
+            self.decide(Event::Refused { by_all: has_all });
+        } else if !has_all && self.started.elapsed() < REPORT_WAIT {
+            // A problem of some nodes is told once, when all have had their say.
+            self.review_due = Some(Instant::now() + REPORT_WAIT / 10);
+        } else if self.stopped.is_none() && !record.nodes_have_finished() {
+            let problems = launch::judge(&record.header.launch, &record.placements());
+            (self.setting.say)(&admit(problems, Mode::Warn, &mut self.plan.said).0);
+        }
+        // A process that holds the launcher's output open keeps it from returning, and so from getting its verdict.
+        let have_ended = record.header.launch.tasks.is_some()
+            && has_all
+            && record.groups().all(|(_, group)| group.status.exit.is_some());
+        if have_ended
+            && record.nodes.iter().any(|node| !node.leftovers.is_empty())
+            && !mem::replace(&mut self.is_over, true)
+        {
+            self.nodes.tell_all(&FromSession::Over);
+            if !record.header.mode.enforces() {
+                (self.setting.say)(&admit(diagnose::remarks(&record), Mode::Warn, &mut self.plan.said).0);
+            }
+        }
+    }
+
+    fn signatures(&self) -> &Signatures {
+        self.signatures.get_or_init(|| Signatures::load_or_built_in(&self.setting.config))
+    }
+
+    fn read_signs(&mut self) {
+        let record = self.nodes.record(&self.plan.record);
+        if record.workload().is_none() {
+            return;
+        }
+        let has_news = !record.launcher_output.is_empty()
+            || record.groups().any(|(_, group)| {
+                group.status.real_exit().is_some() || !group.stderr.is_empty() || !group.stdout.is_empty()
+            });
+        self.decide(Event::Signs(Signs {
+            suspicion: has_news.then(|| diagnose::suspicion(&record, self.signatures())).flatten(),
+            failed_ranks: record.ranks_where(|group| group.status.is_failure()).len(),
+            is_stalled: self.nodes.are_stalled(&record),
+        }));
+    }
+
+    fn decide(&mut self, event: Event) {
+        self.decide_on(event, None);
+    }
+
+    /// `sampled` is the record with the samples that `event` tells of.
+    fn decide_on(&mut self, event: Event, mut sampled: Option<Record>) {
+        for action in self.policy.decide(self.started.elapsed(), event) {
+            log::debug!("{event:?} leads to {action:?}");
+            match action {
+                Action::Sample(reason) => self.sample(reason).is_for_policy |= reason != Reason::TimeLimit,
+                Action::Warn { is_hopeless, ends_in } => {
+                    sampled.iter_mut().for_each(|record| self.warn(record, is_hopeless, ends_in));
+                }
+                Action::SayItMoves => {
+                    (self.setting.say)(&[format!("job {} moves again", self.nodes.record(&self.plan.record).name())])
+                }
+                Action::Cancel { why, by_force } => self.cancel(why, by_force),
+                Action::AskTimeLimit => self.ask_time_limit(),
+            }
+        }
+    }
+
+    /// The round of samples that is out, or else a new one.
+    fn sample(&mut self, reason: Reason) -> &mut Sampling {
+        self.sampling.get_or_insert_with(|| {
+            self.nodes.ask_for_samples(reason);
+            Sampling::new(self.nodes.peers().count())
+        })
+    }
+
+    fn finish_sampling(&mut self, sampling: &Sampling) {
+        let record = self.nodes.record_sampled_since(&self.plan.record, sampling.asked);
+        sampling.answer_commands(&record.samples);
+        if sampling.is_for_policy {
+            let standstill = match diagnose::standstill(&record, self.signatures()) {
+                // A sample from the store may be out of date.
+                Standstill::Hopeless if self.nodes.misses_some(record.header.launch.tasks) => Standstill::Waiting,
+                standstill => standstill,
+            };
+            self.decide_on(Event::Sampled(standstill), Some(record));
+        }
+    }
+
+    fn warn(&mut self, record: &mut Record, is_hopeless: bool, ends_in: Option<Duration>) {
+        symbols::locate_crash(record);
+        symbols::add_lines(record);
+        let verdict = diagnose::explain_step(record, true, self.signatures());
+        let step = if let Target::Step(name) = &self.plan.target { Some(name.as_str()) } else { None };
+        (self.setting.say)(&lines::verdict::warning(record, &verdict, step, is_hopeless, ends_in));
+    }
+
+    /// Does slow work on a thread of its own, whose result comes back as an input.
+    fn in_background(&self, work: impl FnOnce(&Scheduler) -> Input + Send + 'static) {
+        let (inputs, scheduler) = (self.inputs.clone(), self.setting.scheduler.clone());
+        thread::spawn(move || inputs.send(work(&scheduler)).is_ok());
+    }
+
+    fn cancel(&mut self, why: Stop, by_force: bool) {
+        self.stopped.get_or_insert((why, now()));
+        let (key, target) = (self.plan.record.header.key.clone(), self.plan.target.clone());
+        self.in_background(move |scheduler| {
+            Input::Cancelled(match target {
+                // The later components of a heterogeneous step are jobs of their own.
+                Target::Step(step) => {
+                    let jobs = key.aliases.iter().filter(|alias| alias.parse::<u32>().is_ok()).chain([&key.job]);
+                    jobs.map(|job| scheduler.cancel_step(job, &step)).fold(Ok(()), Result::and)
+                }
+                Target::Launcher(pid, birth) => {
+                    let launcher = Handle::open(pid).filter(|launcher| launcher.birth == birth);
+                    let signal = if by_force { Signal::KILL } else { Signal::TERM };
+                    launcher.iter().for_each(|launcher| _ = launcher.signal(signal));
+                    Ok(())
+                }
+            })
+        });
+    }
+
+    fn ask_time_limit(&mut self) {
+        let record = self.nodes.record(&self.plan.record);
+        let (job, started, target) =
+            (record.slurm_job().map(str::to_owned), record.header.started, self.plan.target.clone());
+        self.in_background(move |scheduler| {
+            let step = if let Target::Step(name) = &target { Some((name.as_str(), started)) } else { None };
+            Input::TimeLimit(job.map_or(Ok(None), |job| scheduler.time_limit(&job, step)))
+        });
+    }
+
+    fn take_time_limit(&mut self, answer: Result<Option<Micros>>) {
+        let limit = match answer.context("the time limit is unknown").inspect_err(|error| log::debug!("{error:#}")) {
+            Ok(Some(limit)) => {
+                self.plan.record.header.time_limit = Some(limit);
+                Limit::At(self.started.elapsed() + Duration::from_micros(limit.saturating_sub(now())))
+            }
+            Ok(None) => Limit::Unlimited,
+            Err(_) => Limit::Unknown,
+        };
+        self.decide(Event::TimeLimit(limit));
+    }
+
+    /// Waits, within reason, until every node has told how its ranks ended.
+    fn wait_for_last_reports(&mut self, ending: &Ending) {
+        let header = &self.plan.record.header;
+        let is_launcher = header.key.step.starts_with(LAUNCHER_STEP);
+        let wait = match ending.exit {
+            _ if ending.stopped.is_some() || self.plan.record.is_batch() => Duration::ZERO,
+            // srun has waited for every node's last task, and so for its report.
+            Some(Exit::Code(0)) if !is_launcher => Duration::ZERO,
+            Some(Exit::Code(0)) => DAEMON_WAIT,
+            _ => NODE_WAIT,
+        };
+        let (mut last_news, mut has_hurried) = (Instant::now(), !is_launcher);
+        loop {
+            // What is on its way on the channel needs no look at the store.
+            self.receive(Instant::now());
+            last_news = self.review_due.take().map_or(last_news, |_| Instant::now());
+            if self.nodes.record(&self.plan.record).nodes_have_finished() {
+                return;
+            }
+            self.read_store();
+            let is_pointless = !self.plan.is_recorded && (!is_launcher || last_news.elapsed() >= wait / 6);
+            if self.review_due.is_none() && (is_pointless || last_news.elapsed() >= wait) {
+                return;
+            }
+            if last_news.elapsed() >= DAEMON_WAIT / 2 && !mem::replace(&mut has_hurried, true) {
+                self.end_remains();
+            }
+            if self.review_due.is_none() {
+                self.receive(Instant::now() + DAEMON_WAIT / 10);
+            }
+        }
+    }
+
+    fn read_store(&mut self) {
+        self.recorder.poll(self.nodes.current(false));
+        let deadline = Instant::now() + STORE_WAIT;
+        while self.recorder.is_polling() && Instant::now() < deadline {
+            self.receive(deadline);
+        }
+    }
+
+    /// Ranks on other nodes may not have noticed that their launcher is gone.
+    fn end_remains(&mut self) {
+        self.nodes.tell_all(&FromSession::Over);
+        let record = self.nodes.record(&self.plan.record);
+        let Some(job) = record.slurm_job().filter(|_| record.header.mode.enforces()) else { return };
+        let mut steps: Vec<_> =
+            record.nodes.iter().filter(|node| !node.complete).flat_map(|node| &node.daemon_step).collect();
+        steps.dedup();
+        for step in steps {
+            self.setting.scheduler.cancel_step(job, step).unwrap_or_else(|error| log::debug!("{error:#}"));
+        }
+    }
+
+    fn conclude(&mut self, mut ending: Ending, deadline: Instant) -> Concluded {
+        if !self.plan.is_recorded {
+            log::debug!("no node has seen a parallel program, so the step leaves no record");
+            return Concluded::default();
+        }
+        self.read_output();
+        if let Some((why, at)) = self.stopped {
+            (ending.stopped, ending.stopped_at) = (Some(why), Some(at));
+        }
+        let Setting { config, scheduler, say, .. } = &self.setting;
+        let mut record = self.nodes.last_record(&self.plan.record);
+        let signatures = || self.signatures.get_or_init(|| Signatures::load_or_built_in(config));
+        conclusion::complete(&mut record, ending, config, scheduler, signatures);
+        let mut judged = conclusion::judge(&record, &self.plan.said, signatures);
+        let has_failed = judged.cause.is_some() || record.groups().any(|(_, group)| group.status.is_failure());
+        let concluded = Concluded { stopped: record.stopped(), has_failed, is_recorded: true };
+
+        self.recorder.start_expiry(config, scheduler);
+        let remember = conclusion::remember(&judged, config, Arc::clone(&self.signatures));
+        let stored = self.recorder.finish(record.clone(), deadline.max(Instant::now() + STORE_WAIT), remember);
+        judged.verdict.iter_mut().zip(&stored).for_each(|(verdict, history)| verdict.history.clone_from(history));
+        let mut lines = judged.lines(&record, &self.plan.said);
+        let failure = stored.err().filter(|_| self.setting.may_use_store).map(|error| format!("{error:#}"));
+        lines.extend(failure.map(|why| format!("this step is not recorded: {why}")));
+        say(&lines);
+        concluded
+    }
+}

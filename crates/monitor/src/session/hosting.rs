@@ -1,0 +1,167 @@
+//! Runs sessions for supervisors.
+//!
+//! The supervisor of an srun inside a job is one of the job's processes. Were it to block on a frozen store, Slurm
+//! would drain the node; it shares the job's memory limit; and it dies with the job, before the verdict. So the watcher
+//! above it, which is outside the job, runs its session. Elsewhere the supervisor is its own host.
+
+use std::collections::HashMap;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Result, ensure};
+use mpi_check_host::process::Pid;
+use mpi_check_host::process::output::JobOutput;
+use mpi_check_host::slurm::{self, Scheduler};
+use mpi_check_host::user;
+use mpi_check_model::Environment;
+use mpi_check_model::record::{Address, Ending, Stop};
+use mpi_check_protocol::now;
+use serde::{Deserialize, Serialize};
+
+use super::flow::{Session, Setting};
+use super::input::{Concluded, Input};
+use super::plan::Plan;
+use crate::channel::{self, Hub, Lines};
+use crate::lines;
+
+/// A host is outside the job's limits, so it bounds what it does for the job.
+const MOST_SESSIONS: usize = 4096;
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, Deserialize)]
+pub enum ToHost {
+    Start(Box<Plan>),
+    /// With the time that the verdict may take.
+    End(Ending, Duration),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromHost {
+    /// The first message: where the nodes reach the host.
+    Welcome(Option<Address>),
+    Say(Vec<String>),
+    Concluded(Option<Stop>),
+}
+
+/// Where the watcher of a task serves the sruns below that task.
+pub fn task_socket(task: Pid) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("mpi-check/{}/task/{task}", user::own_id()))
+}
+
+/// Where the watcher of a job's script serves the job's other sruns on its node, such as those in `tmux`.
+pub fn job_socket(job: &str) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("mpi-check/{}/job/{job}", user::own_id()))
+}
+
+pub struct Host {
+    /// It is read afresh for each session.
+    config: Option<PathBuf>,
+    scheduler: Scheduler,
+    /// It tells where slurm.conf is.
+    environment: Environment,
+    may_use_store: bool,
+    /// Where the verdict goes if the supervisor is gone.
+    output: Option<JobOutput>,
+    hub: OnceLock<Arc<Hub<Input>>>,
+    sessions: Mutex<Sessions>,
+    has_changed: Condvar,
+}
+
+#[derive(Default)]
+struct Sessions {
+    running: HashMap<u64, Sender<Input>>,
+    started: u64,
+    so_far: Concluded,
+}
+
+impl Host {
+    pub fn new(
+        config: Option<PathBuf>,
+        scheduler: Scheduler,
+        environment: Environment,
+        may_use_store: bool,
+        output: Option<JobOutput>,
+    ) -> Arc<Host> {
+        let (hub, sessions, has_changed) = Default::default();
+        Arc::new(Host { config, scheduler, environment, may_use_store, output, hub, sessions, has_changed })
+    }
+
+    fn sessions(&self) -> MutexGuard<'_, Sessions> {
+        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn hub(&self) -> &Arc<Hub<Input>> {
+        self.hub.get_or_init(|| Arc::new(Hub::open(slurm::srun_ports(&self.environment))))
+    }
+
+    /// The session speaks to its supervisor, if it has one that listens, and else in the job's output.
+    pub fn start(self: &Arc<Host>, plan: Plan, supervisor: Option<Arc<UnixStream>>) -> Result<Session> {
+        let (listener, output) = (supervisor.clone(), self.output.clone());
+        let say = move |lines: &[String]| {
+            let tell =
+                |to: &Arc<UnixStream>| channel::send(&**to, &FromHost::Say(lines.to_vec()), SEND_TIMEOUT).is_ok();
+            if !lines.is_empty() && !listener.iter().any(tell) {
+                output.iter().for_each(|output| output.append(&lines::prefixed(lines)));
+            }
+        };
+        let setting = Setting {
+            config: mpi_check_host::config::load(self.config.as_deref())?,
+            scheduler: self.scheduler.clone(),
+            hub: Arc::clone(self.hub()),
+            may_use_store: self.may_use_store,
+            process: None,
+            say: Box::new(say),
+        };
+        let (host, mut sessions) = (Arc::clone(self), self.sessions());
+        ensure!(sessions.running.len() < MOST_SESSIONS, "the job runs over {MOST_SESSIONS} launches at once");
+        sessions.started += 1;
+        let number = sessions.started;
+        let session = Session::start(plan, setting, move |concluded| {
+            let last = FromHost::Concluded(concluded.stopped);
+            supervisor.iter().for_each(|to| drop(channel::send(&**to, &last, SEND_TIMEOUT)));
+            let mut sessions = host.sessions();
+            sessions.running.remove(&number);
+            sessions.so_far.is_recorded |= concluded.is_recorded;
+            sessions.so_far.has_failed |= concluded.has_failed;
+            host.has_changed.notify_all();
+        })?;
+        sessions.running.insert(number, session.inputs.clone());
+        Ok(session)
+    }
+
+    /// Serves one supervisor, on a thread of its own.
+    pub fn serve(self: &Arc<Host>, supervisor: UnixStream) -> Result<()> {
+        let caller = rustix::net::sockopt::socket_peercred(&supervisor)?.uid.as_raw();
+        ensure!(caller == user::own_id(), "user {caller} has no business here");
+        let (host, supervisor) = (Arc::clone(self), Arc::new(supervisor));
+        let serve = move || -> Result<()> {
+            channel::send(&*supervisor, &FromHost::Welcome(host.hub().address.clone()), SEND_TIMEOUT)?;
+            let mut messages = Lines::of(&*supervisor);
+            let Some(ToHost::Start(plan)) = messages.next() else { return Ok(()) };
+            let session = host.start(*plan, Some(Arc::clone(&supervisor)))?;
+            match messages.next() {
+                Some(ToHost::End(ending, time)) => session.end(ending, Instant::now() + time),
+                _ => drop(session.inputs.send(Input::Orphaned)),
+            }
+            Ok(())
+        };
+        thread::Builder::new().spawn(move || serve().unwrap_or_else(|error| log::debug!("no session: {error:#}")))?;
+        Ok(())
+    }
+
+    /// The launches are over with the task that started them. Waits for their verdicts, and says how they went in all.
+    pub fn end_all(&self, deadline: Instant) -> Concluded {
+        let sessions = self.sessions();
+        for session in sessions.running.values() {
+            drop(session.send(Input::End(Ending { at: now(), ..Ending::default() }, deadline)));
+        }
+        let left = deadline.saturating_duration_since(Instant::now());
+        let waited = self.has_changed.wait_timeout_while(sessions, left, |sessions| !sessions.running.is_empty());
+        waited.unwrap_or_else(PoisonError::into_inner).0.so_far
+    }
+}

@@ -1,0 +1,43 @@
+//! Tells the site of a concluded step: a summary for `stats`, and a line for syslog. Neither may trouble the job.
+
+use mpi_check_model::config::Config;
+use mpi_check_model::record::Record;
+use mpi_check_model::summary::{Summary, is_label};
+use mpi_check_model::verdict::Finding;
+use mpi_check_store::Store;
+
+use crate::{debug, user};
+
+pub fn summarize(step: &Record, cause: Option<&Finding>, store: &Store, config: &Config) {
+    let (summary, uid) = (mpi_check_analysis::stats::summarize(step, cause), rustix::process::getuid().as_raw());
+    if let Some(cause) = cause.filter(|_| config.syslog) {
+        drop(
+            debug::syslog(libc::LOG_NOTICE, &line(step, cause, &summary, uid))
+                .inspect_err(|error| log::debug!("syslog: {error}")),
+        );
+    }
+    let _ = user::journal(store, config).append(uid, &summary);
+}
+
+fn line(step: &Record, cause: &Finding, summary: &Summary, uid: u32) -> String {
+    let fields = [
+        ("cluster", Some(step.header.key.cluster.clone())),
+        ("job", Some(step.header.key.job_name().to_owned())),
+        ("step", Some(step.step_name().to_owned())),
+        ("uid", Some(uid.to_string())),
+        ("class", Some(cause.class.to_string())),
+        ("code", summary.code.clone()),
+        ("rank", cause.rank.map(|rank| rank.to_string())),
+        ("node", cause.node.clone()),
+        ("partition", summary.partition.clone()),
+        ("mpi", summary.mpi.clone()),
+        ("ranks", Some(summary.ranks.to_string())),
+        ("core_seconds", Some(summary.core_seconds.to_string())),
+    ];
+    let pair = |(name, value): (&str, Option<String>)| {
+        let value = value.filter(|value| !value.is_empty() && is_label(value))?;
+        Some(if value.contains(' ') { format!(" {name}=\"{value}\"") } else { format!(" {name}={value}") })
+    };
+    let pairs: String = fields.into_iter().filter_map(pair).collect();
+    format!("event=step-failed{pairs}")
+}

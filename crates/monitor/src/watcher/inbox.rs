@@ -1,0 +1,45 @@
+//! How the watcher's other threads reach its event loop.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use mpi_check_model::sample::Reason;
+use rustix::event::EventfdFlags;
+
+use crate::progress::Progress;
+
+pub enum Notice {
+    Sample(Reason),
+    Progress(Progress),
+    /// The session says that the launch is over.
+    Over,
+    /// There is no connection to the session, which tells nothing of the launch.
+    Unreachable,
+}
+
+#[derive(Clone)]
+pub struct Inbox {
+    notices: Sender<(usize, Notice)>,
+    /// Becomes readable with each notice.
+    pub bell: Arc<OwnedFd>,
+}
+
+impl Inbox {
+    pub fn new() -> io::Result<(Inbox, Receiver<(usize, Notice)>)> {
+        let (notices, queue) = mpsc::channel();
+        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into();
+        Ok((Inbox { notices, bell }, queue))
+    }
+
+    /// A way to post notices for the report with this index.
+    pub fn of(&self, report: usize) -> impl Fn(Notice) + Clone + Send + use<> {
+        let inbox = self.clone();
+        move |notice| {
+            // Both fail only once the loop has ended.
+            let _ = inbox.notices.send((report, notice));
+            let _ = rustix::io::write(&*inbox.bell, &1u64.to_ne_bytes());
+        }
+    }
+}
