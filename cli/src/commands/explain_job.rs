@@ -6,6 +6,7 @@ use anyhow::bail;
 use mpi_check_analysis::diagnose::{JobVerdict, JudgedStep, explain_job, explain_step};
 use mpi_check_analysis::history;
 use mpi_check_analysis::logs::Signatures;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{JobSpec, Record, StepKey};
 use mpi_check_model::verdict::{Finding, Outcome, Verdict};
 use mpi_check_monitor::jobs::Jobs;
@@ -62,7 +63,7 @@ pub fn latest_failure(jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Ex
             is_over
                 && (step.header.job.unused_tasks > Some(1) || explain_step(&step, false, signatures).cause.is_some())
         };
-        if keys.iter().filter_map(|key| jobs.store.load(key).ok()).any(has_failed)
+        if keys.iter().filter_map(|key| jobs.store.load(key).or_log("a record is passed over")).any(has_failed)
             && let Some(judged) = judge(&keys, jobs, signatures, true, |step| inspect(step, jobs))?
             && judged.verdict.cause.is_some()
         {

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use mpi_check_model::logged::Logged;
 use mpi_check_model::text::{count, size};
 use mpi_check_monitor::jobs::Jobs;
 use mpi_check_monitor::user;
@@ -39,7 +40,7 @@ pub fn run(&Arguments { dry_run }: &Arguments, context: &Context) -> anyhow::Res
         // Root also clears away the summaries of users who run no more jobs.
         let only = Some(rustix::process::getuid()).filter(|uid| !uid.is_root()).map(|uid| uid.as_raw());
         // A store that cannot be listed has no summaries for us to remove.
-        let _ = user::journal(&jobs.store, &context.config).expire(only, now() / SECOND);
+        user::journal(&jobs.store, &context.config).expire(only, now() / SECOND).or_log("no summary expires");
     }
     let store = jobs.store.folder().display().to_string();
     if context.json {

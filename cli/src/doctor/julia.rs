@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use mpi_check_host::slurm::conf;
 use mpi_check_model::Environment;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::program::MpiStack;
 use serde::Deserialize;
 
@@ -42,7 +43,9 @@ pub fn setting(environment: &Environment, directory: &Path) -> Option<(PathBuf, 
     let folders = listed("JULIA_PROJECT").chain([directory.to_owned()]).chain(newest).chain(listed("JULIA_LOAD_PATH"));
     let mut files = folders
         .flat_map(|folder| ["JuliaLocalPreferences.toml", "LocalPreferences.toml"].map(|name| folder.join(name)));
-    files.find_map(|file| toml::from_str(&conf::read(&file)?).ok().map(|found: Preferences| (file, found.setting)))
+    files.find_map(|file| {
+        toml::from_str(&conf::read(&file)?).or_log(file.display()).map(|found: Preferences| (file, found.setting))
+    })
 }
 
 /// Where the loader looks for a bare name after `LD_LIBRARY_PATH`.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use mpi_check_host::command::ask;
 use mpi_check_model::config::Config;
 use mpi_check_model::hostlist;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::program::MpiStack;
 use mpi_check_monitor::user;
 
@@ -98,7 +99,11 @@ fn record(step: &str, config: &Config) -> Check {
         Err(error) => return Run.found(Problem, format!("{error:#}"), "Set `store` in the config."),
     };
     let keys = step.parse().ok().and_then(|spec| store.find(&spec, None).ok()).unwrap_or_default();
-    let recorded = keys.iter().rev().filter_map(|key| store.load(key).ok()).find(|found| found.name() == step);
+    let recorded = keys
+        .iter()
+        .rev()
+        .filter_map(|key| store.load(key).or_log("a record is passed over"))
+        .find(|found| found.name() == step);
     let fix =
         "The plugin, the config and the store must be at the same paths on every node; slurmd's log there tells more.";
     match recorded {

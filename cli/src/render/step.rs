@@ -78,6 +78,9 @@ pub fn facts(step: &Record, is_running: bool) -> Vec<(&'static str, String)> {
     match silent_nodes(step) {
         _ if is_running => fact("Note", "it is still running".into()),
         _ if step.is_complete() => {}
+        silent if silent.is_empty() && !step.unreported_ranks().is_empty() => {
+            fact("Note", format!("the record is incomplete: nothing was seen of {}", step.unreported_ranks().phrase()));
+        }
         silent if silent.is_empty() => fact("Note", "the record is incomplete: nobody saw the launch end".into()),
         silent => {
             fact("Note", format!("the record is incomplete: {} did not report in full", hostlist::phrase(&silent)))

@@ -5,6 +5,7 @@ pub mod config;
 pub mod frame;
 pub mod hostlist;
 pub mod launch;
+pub mod logged;
 pub mod observation;
 pub mod program;
 pub mod rankset;

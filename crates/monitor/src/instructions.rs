@@ -6,6 +6,7 @@ use mpi_check_host::process::Pid;
 use mpi_check_host::user;
 use mpi_check_model::Environment;
 use mpi_check_model::config::Config;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Address, Job, LAUNCHER_STEP, StepKey};
 use mpi_check_protocol::{Choice, Mode, SUBMITTED_VARIABLE};
 use serde::{Deserialize, Serialize};
@@ -67,7 +68,7 @@ impl Instructions {
     }
 
     pub fn decode(text: &str) -> Option<Instructions> {
-        serde_json::from_str(text).inspect_err(|error| log::debug!("the instructions are damaged: {error}")).ok()
+        serde_json::from_str(text).or_log("the instructions are damaged")
     }
 
     pub fn encode(&self) -> String {

@@ -4,6 +4,7 @@ use anyhow::{Context, bail};
 use mpi_check_host::slurm::Scheduler;
 use mpi_check_host::{process, slurm};
 use mpi_check_model::config::Config;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{JobSpec, LAUNCHER_STEP, Record, StepKey};
 use mpi_check_store::Store;
 
@@ -80,13 +81,14 @@ impl Jobs {
         if step.ending.is_some() || step.nodes_have_finished() || self.store.is_finished(key) {
             return false;
         }
-        let own_process = self.store.control(key).ok().and_then(|control| control.supervisor);
+        let own_process =
+            self.store.control(key).or_log("its supervisor is unknown").and_then(|control| control.supervisor);
         if let Some((_, pid, birth)) = own_process.filter(|(host, ..)| *host == process::host_name()) {
             return process::stat(pid).is_some_and(|stat| stat.starttime == birth);
         }
         let name = Some(key.step.as_str()).filter(|name| !name.starts_with(LAUNCHER_STEP));
         let answer = step.slurm_job().map(|job| self.slurm.of_cluster(&key.cluster).is_running(job, name));
-        answer.is_none_or(|answer| answer.inspect_err(|error| log::debug!("{error:#}")).unwrap_or(true))
+        answer.is_none_or(|answer| answer.or_log("it is taken to run").unwrap_or(true))
     }
 
     /// Gives a running step the samples of this moment. Without an answer it keeps those that its nodes have stored.

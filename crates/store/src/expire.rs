@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use mpi_check_model::config::Config;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Record, StepKey};
 use serde::Serialize;
 
@@ -103,7 +104,7 @@ impl Pruning<'_> {
         else {
             return Ok(());
         };
-        let step = self.store.load(key).ok();
+        let step = self.store.load(key).or_log("its parts are not merged");
         let is_abandoned = step.as_ref().is_some_and(is_over) || file::names(&folder)?.is_empty();
         if self.is_expired(&entry) && (is_abandoned || age(&entry) > LONGEST_STEP) {
             let parts = fs::read_dir(&folder).into_iter().flatten().flatten();

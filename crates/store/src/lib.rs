@@ -22,6 +22,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 use std::{fs, io, iter};
 
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Archive, JobSpec, Record, StepKey, age_order};
 
 pub use expire::Pruned;
@@ -132,11 +133,11 @@ impl Store {
 
 impl Archive for Store {
     fn keys(&self) -> Vec<StepKey> {
-        let entries = self.entries().inspect_err(|error| log::debug!("{error}"));
+        let entries = self.entries().or_log("earlier jobs are unknown");
         entries.into_iter().flatten().map(|entry| entry.key).collect()
     }
 
     fn record(&self, key: &StepKey) -> Option<Record> {
-        self.load(key).inspect_err(|error| log::debug!("{error}")).ok()
+        self.load(key).or_log("a record is passed over")
     }
 }

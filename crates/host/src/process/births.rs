@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
+use mpi_check_model::logged::Logged;
+
 use super::read::Pid;
 
 /// Beyond this many new pids, listing `/proc` is cheaper than trying each.
@@ -18,7 +20,10 @@ pub struct Births {
 impl Births {
     /// Starts with the processes that are younger than `pid`.
     pub fn after(pid: Pid) -> Births {
-        Births { load_average: File::open("/proc/loadavg").ok(), marks: [pid; 2] }
+        Births {
+            load_average: File::open("/proc/loadavg").or_log("all of /proc is listed for new processes"),
+            marks: [pid; 2],
+        }
     }
 
     /// Pids that may be new, parents before their children. Some are threads or have ended.

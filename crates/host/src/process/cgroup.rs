@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::Memory;
 
 use super::read::Pid;
@@ -41,7 +42,9 @@ pub struct MemoryCgroup {
 
 impl MemoryCgroup {
     pub fn of(pid: Pid) -> Option<MemoryCgroup> {
-        MemoryCgroup::listed_in(&fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?)
+        MemoryCgroup::listed_in(
+            &fs::read_to_string(format!("/proc/{pid}/cgroup")).or_log("a rank's cgroup is unknown")?,
+        )
     }
 
     /// From the text of a process's `cgroup` file.
@@ -63,7 +66,7 @@ impl MemoryCgroup {
 
     /// How many of its processes the kernel has killed for memory, be the limit its own or the node's.
     pub fn oom_kills(&self) -> Option<u64> {
-        let events = fs::read_to_string(self.folder.join(self.names.events)).ok()?;
+        let events = fs::read_to_string(self.folder.join(self.names.events)).or_log("memory kills are not seen")?;
         events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
     }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::Exit;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, Signal};
 
@@ -32,13 +33,15 @@ pub struct Handle {
 
 impl Handle {
     pub fn open(pid: Pid) -> Option<Handle> {
-        let descriptor = rustix::process::pidfd_open(to_rustix(pid)?, PidfdFlags::empty()).ok();
-        Some(Handle { pid, birth: read::stat(pid)?.starttime, descriptor })
+        // The descriptor comes first, so that it cannot be of a later process than the birth.
+        let handle = Handle::of_living(pid, 0);
+        Some(Handle { birth: read::stat(pid)?.starttime, ..handle })
     }
 
     /// For a process that is known to live, although `/proc` may hide it.
     pub fn of_living(pid: Pid, birth: u64) -> Handle {
-        let descriptor = to_rustix(pid).and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+        let descriptor =
+            to_rustix(pid).and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).or_log("no pidfd"));
         Handle { pid, birth, descriptor }
     }
 

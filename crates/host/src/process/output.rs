@@ -6,19 +6,20 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 pub use mpi_check_model::OutputFile;
+use mpi_check_model::logged::Logged;
 
 use super::read::Pid;
 
 /// The end of a file that a process writes to, as text.
 pub fn file_tail(output: &OutputFile, bytes: usize) -> String {
     let read = || {
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&output.path).ok()?;
-        let length = file.metadata().ok()?.len();
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&output.path)?;
+        let length = file.metadata()?.len();
         let start = length.saturating_sub(bytes as u64).max(output.from.min(length));
         let mut tail = vec![0; (length - start) as usize];
-        file.read_exact_at(&mut tail, start).ok().map(|()| tail)
+        file.read_exact_at(&mut tail, start).map(|()| tail)
     };
-    tail_text(&read().unwrap_or_default(), bytes)
+    tail_text(&read().or_log(output.path.display()).unwrap_or_default(), bytes)
 }
 
 /// A tail as text. One that fills its `capacity` begins in mid-line, and that torn line is dropped.
@@ -52,7 +53,7 @@ impl JobOutput {
 
     pub fn append(&self, text: &str) {
         let written = self.open().and_then(|mut file| file.write_all(text.as_bytes()));
-        written.unwrap_or_else(|error| log::debug!("cannot write to {}: {error}", self.path.display()));
+        written.or_log(format_args!("nothing is said in {}", self.path.display()));
     }
 }
 

@@ -6,16 +6,23 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
 use mpi_check_model::Environment;
+use mpi_check_model::logged::Logged;
 use procfs::process::{LimitValue, MMapPath, Process, Stat};
+use procfs::{ProcError, ProcResult};
 
 pub type Pid = u32;
 
+/// A process may end at any moment, which is no failure.
+fn unless_gone<T>(read: ProcResult<T>) -> Option<T> {
+    if matches!(read, Err(ProcError::NotFound(_))) { None } else { read.or_log("a process is not seen") }
+}
+
 pub fn open(pid: Pid) -> Option<Process> {
-    Process::new(pid.cast_signed()).ok()
+    unless_gone(Process::new(pid.cast_signed()))
 }
 
 pub fn stat(pid: Pid) -> Option<Stat> {
-    procfs::FromRead::from_file(format!("/proc/{pid}/stat")).ok()
+    unless_gone(procfs::FromRead::from_file(format!("/proc/{pid}/stat")))
 }
 
 pub fn is_alive(stat: &Stat) -> bool {
@@ -38,12 +45,12 @@ pub fn own_environment() -> Environment {
 
 /// What it was started with. Empty in the moment of an exec, and once it has ended.
 pub fn environment(process: &Process) -> Environment {
-    lossy_environment(process.environ().unwrap_or_default())
+    lossy_environment(unless_gone(process.environ()).unwrap_or_default())
 }
 
 /// The files that it has mapped, each once.
 pub fn mapped_files(process: &Process) -> Vec<PathBuf> {
-    let maps = process.maps().into_iter().flatten();
+    let maps = unless_gone(process.maps()).into_iter().flatten();
     let path = |name| if let MMapPath::Path(path) = name { Some(path) } else { None };
     let mut files: Vec<PathBuf> = maps.filter_map(|map| path(map.pathname)).collect();
     files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));

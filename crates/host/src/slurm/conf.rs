@@ -1,10 +1,13 @@
 //! Reads `slurm.conf` from its files, since asking the controller would cost every step a request.
 
+use std::fs::File;
 use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
 use mpi_check_model::Environment;
+use mpi_check_model::logged::Logged;
 use rustix::fs::{Mode, OFlags};
 
 /// Where builds and distributions keep it. The last is the copy that slurmd keeps on a configless cluster.
@@ -72,11 +75,14 @@ fn assignments(mut line: &str) -> impl Iterator<Item = (String, String)> {
 
 /// A file's text, without waiting on a FIFO or reading a device for ever.
 pub fn read(path: &Path) -> Option<String> {
-    let file = std::fs::File::from(rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?);
-    file.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() <= MAX_SIZE)?;
-    let mut bytes = Vec::new();
-    file.take(MAX_SIZE).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    let read = || {
+        let mut file = File::from(rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+        let (metadata, mut bytes) = (file.metadata()?, Vec::new());
+        ensure!(metadata.is_file() && metadata.len() <= MAX_SIZE, "it is no regular file of at most 16 MiB");
+        file.read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    };
+    read().or_log(format_args!("{} is not read", path.display()))
 }
 
 pub fn cluster_name(environment: &Environment) -> Option<String> {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use mpi_check_model::logged::Logged;
 use mpi_check_model::{Environment, INSIDE_VARIABLE};
 
 use crate::command::ask;
@@ -14,14 +15,14 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 /// `None` if `srun` is missing or does not answer.
 pub fn available(srun: &Path, variables: Environment) -> Option<Vec<String>> {
     let reply = ask(Command::new(srun).arg("--mpi=list").env_clear().envs(variables), TIMEOUT);
-    parse(&reply.inspect_err(|error| log::debug!("cannot start {}: {error}", srun.display())).ok()?.text())
+    parse(&reply.or_log("srun does not start")?.text())
 }
 
 /// Why a listed type does not load, as when libpmix is missing. srun loads it before it asks the controller anything.
 pub fn load_error(srun: &Path, pmi: &str) -> Option<String> {
     let mut command = Command::new(srun);
     command.args([&format!("--mpi={pmi}"), "--test-only", "true"]).env(INSIDE_VARIABLE, "1");
-    let text = ask(&mut command, TIMEOUT).ok()?.text();
+    let text = ask(&mut command, TIMEOUT).or_log("srun does not start")?.text();
     let has_failed = ["Invalid MPI type", "Cannot create context for mpi"].iter().any(|sign| text.contains(sign));
     has_failed.then(|| text.lines().next().unwrap_or_default().rsplit(": ").next().unwrap_or_default().to_owned())
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::SchedulerView;
 use mpi_check_model::{Environment, INSIDE_VARIABLE, Micros, SECOND, SLURMS_VARIABLES, hostlist, now};
 
@@ -127,7 +128,7 @@ impl Scheduler {
             state: info.state().to_owned(),
             reason: info.field("Reason").unwrap_or_default().to_owned(),
             preempted: info.field("PreemptTime").is_some_and(|time| time != "None"),
-            down_nodes: self.down_among(suspects).inspect_err(|error| log::debug!("{error:#}")).unwrap_or_default(),
+            down_nodes: self.down_among(suspects).or_log("no node is known to be down").unwrap_or_default(),
         })
     }
 

@@ -11,6 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use mpi_check_host::process;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Address, StepKey};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::process::Resource;
@@ -71,7 +72,7 @@ impl<T: From<Delivery> + Send + 'static> Hub<T> {
     pub fn open(firewall: Option<RangeInclusive<u16>>) -> Hub<T> {
         let queues = Arc::default();
         let address = listen(firewall, Arc::clone(&queues));
-        Hub { address: address.inspect_err(|error| log::debug!("the nodes get no port: {error}")).ok(), queues }
+        Hub { address: address.or_log("the nodes get no port"), queues }
     }
 
     /// Both ends of the queue in which a step's messages arrive.

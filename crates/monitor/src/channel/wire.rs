@@ -6,6 +6,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use mpi_check_model::logged::Logged;
 use mpi_check_model::rankset;
 use mpi_check_model::record::{Address, StepKey};
 use mpi_check_protocol::socket;
@@ -63,6 +64,6 @@ impl<R: Read, T: DeserializeOwned> Iterator for Lines<R, T> {
         let mut line = Vec::new();
         let read = self.0.by_ref().take(MOST_BYTES as u64).read_until(b'\n', &mut line);
         let message = read.and_then(|length| (length > 0).then(|| decode(&line)).transpose());
-        message.inspect_err(|error| log::debug!("a connection broke: {error}")).ok()?
+        message.or_log("a connection broke")?
     }
 }

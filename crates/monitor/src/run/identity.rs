@@ -5,6 +5,7 @@ use std::cmp::max;
 use mpi_check_host::{process, slurm};
 use mpi_check_model::Environment;
 use mpi_check_model::config::Config;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Archive, Job, StepKey};
 use mpi_check_protocol::{SECOND, now};
 
@@ -30,6 +31,7 @@ pub fn of_launch(environment: &Environment, config: &Config, by_srun: bool) -> (
     let known = || {
         user::open_store(config, mpi_check_host::user::own_id())
             .map(|store| store.keys())
+            .or_log("earlier launches are unknown")
             .unwrap_or_default()
             .into_iter()
     };

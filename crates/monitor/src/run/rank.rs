@@ -12,6 +12,7 @@ use std::{env, fs, io};
 use mpi_check_host::process;
 use mpi_check_host::process::child::{self, Child};
 use mpi_check_host::process::signals::Signals;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::Exit;
 use mpi_check_protocol::channel::Sender;
 use mpi_check_protocol::{
@@ -35,10 +36,7 @@ pub fn parent_rank(encoded: &str, words: &[OsString]) -> anyhow::Result<ExitCode
     let (starter, signals) = (getppid(), Signals::hold()?);
     // Whatever descends from this rank carries the mark, and nothing else does.
     let mark = format!("{}-{}-{}", instructions.key.step, process::host_name(), std::process::id());
-    let (watcher, answer) = consult_watcher(&instructions, words, &mark)
-        .inspect_err(|error| log::debug!("no watcher: {error}"))
-        .ok()
-        .unzip();
+    let (watcher, answer) = consult_watcher(&instructions, words, &mark).or_log("no watcher").unzip();
     let Answer { refuse, variables, capture, tracer, .. } = answer.unwrap_or_default();
     let watcher = Arc::new(watcher);
     let tell = {

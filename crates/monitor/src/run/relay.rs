@@ -9,6 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use mpi_check_host::descriptors::terminal_like;
+use mpi_check_model::logged::Logged;
 use mpi_check_protocol::{Stream, socket};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
@@ -128,7 +129,13 @@ impl Relay {
         report(self.stream, &tail[tail.len().saturating_sub(tail_bytes)..]);
         if is_open {
             // Something that the child left still writes here, and must not lose its output because we leave.
-            let _ = Command::new("/bin/cat").env_clear().stdin(self.from).stdout(self.to).stderr(Stdio::null()).spawn();
+            Command::new("/bin/cat")
+                .env_clear()
+                .stdin(self.from)
+                .stdout(self.to)
+                .stderr(Stdio::null())
+                .spawn()
+                .or_log("later output is lost");
         }
     }
 }

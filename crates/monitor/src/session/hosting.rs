@@ -118,7 +118,6 @@ impl Host {
             say: Box::new(say),
         };
         let (host, mut sessions) = (Arc::clone(self), self.sessions());
-        ensure!(sessions.running.len() < MOST_SESSIONS, "the job runs over {MOST_SESSIONS} launches at once");
         sessions.started += 1;
         let number = sessions.started;
         let session = Session::start(plan, setting, move |concluded| {
@@ -138,6 +137,8 @@ impl Host {
     pub fn serve(self: &Arc<Host>, supervisor: UnixStream) -> Result<()> {
         let caller = rustix::net::sockopt::socket_peercred(&supervisor)?.uid.as_raw();
         ensure!(caller == user::own_id(), "user {caller} has no business here");
+        // Each caller and each session holds us once.
+        ensure!(Arc::strong_count(self) < 2 * MOST_SESSIONS, "the job runs over {MOST_SESSIONS} launches at once");
         let (host, supervisor) = (Arc::clone(self), Arc::new(supervisor));
         let serve = move || -> Result<()> {
             channel::send(&*supervisor, &FromHost::Welcome(host.hub().address.clone()), SEND_TIMEOUT)?;

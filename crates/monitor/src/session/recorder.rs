@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use mpi_check_host::slurm::Scheduler;
 use mpi_check_model::config::Config;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Control, NodeReport, Record, StepKey};
 use mpi_check_store::Store;
 
@@ -82,8 +83,8 @@ impl Recorder {
         if self.store.is_some() && !mem::replace(&mut self.is_polling, true) {
             let key = self.key.clone();
             self.run(move |store| {
-                let stored = store.load_reports(&key, &without).inspect_err(|error| log::debug!("{error}"));
-                Ok(Some(Input::Polled(stored.ok().flatten().map(Box::new))))
+                let stored = store.load_reports(&key, &without).or_log("stored reports are unknown");
+                Ok(Some(Input::Polled(stored.flatten().map(Box::new))))
             });
         }
     }

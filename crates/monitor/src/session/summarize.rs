@@ -1,6 +1,7 @@
 //! Tells the site of a concluded step: a summary for `stats`, and a line for syslog. Neither may trouble the job.
 
 use mpi_check_model::config::Config;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::Record;
 use mpi_check_model::summary::{Summary, is_label};
 use mpi_check_model::verdict::Finding;
@@ -11,12 +12,9 @@ use crate::{debug, user};
 pub fn summarize(step: &Record, cause: Option<&Finding>, store: &Store, config: &Config) {
     let (summary, uid) = (mpi_check_analysis::stats::summarize(step, cause), rustix::process::getuid().as_raw());
     if let Some(cause) = cause.filter(|_| config.syslog) {
-        drop(
-            debug::syslog(libc::LOG_NOTICE, &line(step, cause, &summary, uid))
-                .inspect_err(|error| log::debug!("syslog: {error}")),
-        );
+        debug::syslog(libc::LOG_NOTICE, &line(step, cause, &summary, uid)).or_log("nothing goes to syslog");
     }
-    let _ = user::journal(store, config).append(uid, &summary);
+    user::journal(store, config).append(uid, &summary).or_log("the step is missing from stats");
 }
 
 fn line(step: &Record, cause: &Finding, summary: &Summary, uid: u32) -> String {

@@ -12,9 +12,9 @@ use mpi_check_analysis::inspect::Inspector;
 use mpi_check_analysis::launch;
 use mpi_check_host::descriptors;
 use mpi_check_host::process::{self, Handle};
-use mpi_check_model::Environment;
 use mpi_check_model::config::Config;
 use mpi_check_model::record::{Ending, Exit, Header, Job, Stop};
+use mpi_check_model::{Environment, OutputFile};
 use mpi_check_protocol::channel::{Received, Receiver};
 use mpi_check_protocol::{
     Answer, Choice, INSTRUCTIONS_VARIABLE, INTERACTIVE_STEP, LaunchRequest, Mode, Question, SUBMITTED_VARIABLE, now,
@@ -24,10 +24,9 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::check::{self, Checked};
 use super::host_link::HostLink;
-use crate::instructions;
-use crate::lines;
 use crate::lines::problem::admit;
 use crate::session::{Plan, Target};
+use crate::{instructions, lines};
 
 /// After a step that succeeded, and after one that failed. Shorter than the plugin's, so that a store that hangs costs
 /// one line of ours and none of its.
@@ -206,7 +205,9 @@ impl Supervisor<'_> {
             descriptors::outlive_the_plugin()?;
             self.launcher = Some(handle);
         }
-        Ok(Plan { said: self.said.clone(), ..plan })
+        let output_files =
+            OutputFile::both(process.pid).into_iter().flatten().filter(|_| self.config.capture).collect();
+        Ok(Plan { said: self.said.clone(), output_files, ..plan })
     }
 
     fn end(&mut self, ending: Ending) -> Option<Stop> {

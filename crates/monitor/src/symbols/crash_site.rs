@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use mpi_check_analysis::stacks::parse_backtrace;
 use mpi_check_host::unwind::{CoreSearch, LoadedModule, Unwinder, find_core};
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Crash, Exit, Group, Node, Record, Setup};
 
 use super::lines::add_lines_to;
@@ -75,7 +76,9 @@ fn read_core(unwinder: &Unwinder, crash: &mut Crash, node: &Node, group: &Group,
     };
     let Some(file) = find_core(&search) else { return crash.core_is_missing = true };
     // Where the pattern has no pid, the file may be another rank's.
-    if let Some(found) = unwinder.crash_in_core(&file).ok().filter(|found| found.pid == life.0) {
+    if let Some(found) =
+        unwinder.crash_in_core(&file).or_log("no stack from the core").filter(|found| found.pid == life.0)
+    {
         crash.core_file = Some(file.to_string_lossy().into_owned());
         if crash.frames.iter().all(|frame| frame.line.is_none() && frame.build.is_none()) {
             crash.frames = found.frames;

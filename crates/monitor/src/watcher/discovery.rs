@@ -11,6 +11,7 @@ use mpi_check_host::process::cgroup::MemoryCgroup;
 use mpi_check_host::process::output::OutputFile;
 use mpi_check_host::process::{self, Handle, Pid};
 use mpi_check_host::unwind::{Tracer, Unwinder};
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Address, Header, Setup, StepKey};
 use mpi_check_protocol::now;
 use procfs::process::{Process, Stat};
@@ -180,8 +181,7 @@ impl Round<'_, '_> {
         let (pid, report, assignment) = (stat.pid.cast_unsigned(), &mut self.reports[id.report], self.assignment);
         let rank = &mut report.ranks[id.index];
         if assignment.trace && rank.tracer.is_none() && (id.report != OWN || assignment.kind() != Tasks::Script) {
-            rank.tracer =
-                Tracer::attach(&self.own.unwinder, rank.pid).inspect_err(|why| log::debug!("no trace: {why}")).ok();
+            rank.tracer = Tracer::attach(&self.own.unwinder, rank.pid).or_log("no trace");
         }
         let Some(member) = self.own.tree.members.get_mut(&pid) else { return Next::Never };
         let Some(mut seen) = self.own.loaded.of(pid, assignment.view, self.inspector) else { return Next::AsItAges };

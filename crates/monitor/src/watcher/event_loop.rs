@@ -17,6 +17,7 @@ use mpi_check_analysis::logs::Signatures;
 use mpi_check_host::process::cgroup::MemoryCgroup;
 use mpi_check_host::process::output::tail_text;
 use mpi_check_model::config::Config;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::program::Kind;
 use mpi_check_model::record::{Ending, Exit};
 use mpi_check_protocol::channel::{Asker, Received, Receiver};
@@ -127,10 +128,7 @@ impl Watcher<'_> {
         for supervisor in
             callers.into_iter().flat_map(|index| self.listeners[index].incoming().map_while(io::Result::ok))
         {
-            self.assignment
-                .host
-                .serve(supervisor)
-                .unwrap_or_else(|error| log::debug!("a caller is turned away: {error:#}"));
+            self.assignment.host.serve(supervisor).or_log("a caller is turned away");
         }
         while let Ok((index, notice)) = self.notices.try_recv() {
             self.on_notice(index, notice);

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use mpi_check_host::process::Pid;
 use mpi_check_host::unwind::Tracer;
 use mpi_check_model::config::Config;
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Crash, Exit, Header, Node, NodeReport, Setup, mentions_mpi};
 use mpi_check_model::sample::Reason;
 use mpi_check_protocol::{Micros, REFUSED, SECOND, now};
@@ -165,7 +166,8 @@ impl Report {
             node.memory = usage.filter(|usage| usage.peak.is_some()).or(node.memory);
         }
         if exit.is_failure() {
-            let pattern = || std::fs::read_to_string("/proc/sys/kernel/core_pattern").ok();
+            let pattern =
+                || std::fs::read_to_string("/proc/sys/kernel/core_pattern").or_log("core files are not looked for");
             node.core_pattern = node.core_pattern.take().or_else(|| Some(pattern()?.trim().to_owned()));
             let is_new = crashes.len() < MOST_CRASHES && crashes.iter().all(|crash| crash.rank != rank.number);
             let caught = rank.tracer.as_ref().filter(|_| is_new).and_then(Tracer::crash);

@@ -204,7 +204,11 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
     // Open MPI prints a backtrace for every segmentation fault, unless there is no stack left to do it on.
     let would_have_spoken =
         setup.and_then(|setup| setup.program.mpi.as_ref()).is_some_and(|mpi| mpi.family == "openmpi");
-    let is_wordless = group.recorded.stderr.is_empty() && step.launcher_output.is_empty() && would_have_spoken;
+    // Under a launcher it prints to the launcher's output, which we may not have seen.
+    let is_wordless = would_have_spoken
+        && group.recorded.stderr.is_empty()
+        && step.header.launch.launcher.is_none()
+        && step.launcher_output.is_empty();
     let stack_limit =
         setup.and_then(|setup| setup.limits.get("stack")).filter(|_| seen.code == "segmentation-fault" && is_wordless);
     if let Some(&limit) = stack_limit {
