@@ -10,7 +10,7 @@
 #define IS(name) (!strcmp(argv[1], name))
 #define WORLD MPI_COMM_WORLD
 
-static int value, sum, large[1 << 20];
+static int value, sum;
 
 __attribute__((noinline)) static void *compute(void *unused) {
     for (volatile unsigned long turns = 0;; turns++) {}
@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
     int next = (rank + 1) % size, odd = rank == 1;
 
     if (IS("receives")) fetch_halo(next);
-    if (IS("sends")) MPI_Send(large, 1 << 20, MPI_INT, next, 0, WORLD);
+    if (IS("sends")) MPI_Ssend(&value, 1, MPI_INT, next, 0, WORLD);
     if (IS("barrier") && odd) fetch_halo(0);
     if (IS("collectives") && odd) MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, WORLD);
     if (IS("finalize") && odd) return MPI_Finalize();

@@ -73,6 +73,9 @@ pub struct Thread {
     /// A breakpoint showed that its call never returned. Without one, only its callers' variables were compared.
     #[serde(skip_serializing_if = "is_default")]
     pub has_breakpoint: bool,
+    /// For a thread that wakes and sleeps again with its variables unchanged: a polling call that its loop makes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub polls_with: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -121,10 +124,10 @@ pub fn call_path(frames: &[Frame]) -> CallPath<'_> {
 
 impl Thread {
     /// Equal for threads that are stored once.
-    pub fn place(&self) -> (CallPath<'_>, Option<ThreadState>, bool) {
+    pub fn place(&self) -> (CallPath<'_>, Option<ThreadState>, bool, Option<&str>) {
         let steady = self.frames.get(self.varying..).unwrap_or_default();
         let state = Some(self.state).filter(|&state| self.varying == 0 || state == ThreadState::Stopped);
-        (call_path(steady), state, self.has_breakpoint)
+        (call_path(steady), state, self.has_breakpoint, self.polls_with.as_deref())
     }
 }
 

@@ -38,6 +38,7 @@ impl Activity {
         let innermost = frames.iter().find(|frame| !frame.is_system());
         match call.as_deref() {
             _ if thread.state == ThreadState::Stopped => Activity::Suspended,
+            _ if thread.polls_with.is_some() => Activity::Polling,
             Some(call) if call.starts_with("MPI_File_") && in_file_system => Activity::InFileSystem,
             Some(call) if KNOWN.polling_calls.has_call(call) => Activity::Polling,
             Some(call) if KNOWN.waiting_calls.has_call(call) => Activity::Blocked,

@@ -5,7 +5,7 @@ use mpi_check_model::verdict::Confidence;
 use mpi_check_model::{Micros, SECOND};
 
 use super::activity::Activity;
-use super::call::is_collective;
+use super::call::{is_collective, reaches_outside};
 use super::snapshot::{Snapshot, StackGroup};
 
 /// Bytes a second. A node's file system client and daemons chatter less than this.
@@ -64,7 +64,9 @@ fn deadlock_confidence(snapshot: &Snapshot) -> Confidence {
     let may_move_data = does_io || is_one_collective || any(&|group| group.activity == Activity::Polling);
     let is_fabric_busy = snapshot.fabric_rate >= BUSY_FABRIC;
     let is_brief = !snapshot.is_overdue() && snapshot.still_for() < if may_move_data { LONG_SLEEP } else { LONG_CALL };
-    if is_brief || snapshot.has_outside_peers || (may_move_data && is_fabric_busy) {
+    let awaits_outsider =
+        snapshot.has_outside_peers || any(&|group| group.call.as_deref().is_some_and(reaches_outside));
+    if is_brief || awaits_outsider || (may_move_data && is_fabric_busy) {
         return Confidence::Possible;
     }
     let may_end = any(&|group| !group.is_proven || group.may_wake || group.call.is_none() || group.is_initializing());

@@ -33,11 +33,24 @@ pub fn is_collective(call: &str) -> bool {
     !KNOWN.pairwise_calls.has_call(call) && !KNOWN.polling_calls.has_call(call)
 }
 
+fn named(function: &str) -> Frame {
+    Frame { function: Some(function.to_owned()), ..Frame::default() }
+}
+
+/// `MPI_Test` for `mpi_test_`; `None` for a function that does not poll.
+pub fn polling_call(function: &str) -> Option<String> {
+    mpi_call(&[named(function)]).filter(|call| KNOWN.polling_calls.has_call(call))
+}
+
 /// Whether a program that imports this function may talk to processes that are not its ranks.
 pub fn reaches_outside(function: &str) -> bool {
-    let frame = || Frame { function: Some(function.to_owned()), ..Frame::default() };
     function.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("mpi"))
-        && KNOWN.connecting_calls.has(frame().mpi_name().as_deref())
+        && KNOWN.connecting_calls.has(named(function).mpi_name().as_deref())
+}
+
+/// Whether a frame is in a library that imports every MPI call for a scripting language, used or not.
+pub fn is_binding(frame: &Frame) -> bool {
+    KNOWN.binding_libraries.has(frame.library())
 }
 
 /// Whether MPI is copying or reducing data here, and not waiting for it.

@@ -15,6 +15,7 @@ pub struct Knowledge {
     pub polling_calls: Names,
     pub pairwise_calls: Names,
     pub connecting_calls: Names,
+    pub binding_libraries: Names,
     pub transfer_functions: Names,
     pub system_libraries: Names,
     pub system_functions: Names,

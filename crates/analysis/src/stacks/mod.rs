@@ -13,7 +13,9 @@ pub(crate) mod testing;
 
 pub use activity::{Activity, activities, varying_frames};
 pub use assess::{Assessment, assess};
-pub use call::{is_collective, is_transferring, mpi_call, mpi_entry, own_frames, place, reaches_outside};
+pub use call::{
+    is_binding, is_collective, is_transferring, mpi_call, mpi_entry, own_frames, place, polling_call, reaches_outside,
+};
 pub use core_file::why_no_core;
 pub use frame::FrameExt;
 pub use printed::parse_backtrace;

@@ -61,7 +61,8 @@ impl StackGroup {
             threads.retain(|(activity, _)| !activity.waits_in_mpi());
         }
         let (activity, thread) = threads.into_iter().min_by_key(|(activity, _)| *activity)?;
-        let (mut frames, call) = (thread.frames.clone(), mpi_call(&thread.frames));
+        let (mut frames, call) =
+            (thread.frames.clone(), mpi_call(&thread.frames).or_else(|| thread.polls_with.clone()));
         if let Some(entry) = mpi_entry(&frames).filter(|_| activity.waits_in_mpi()) {
             frames[entry] = Frame { function: call.clone(), module: frames[entry].module.take(), ..Frame::default() };
             frames.drain(..entry);

@@ -24,7 +24,7 @@ pub fn threads(text: &str) -> Vec<Thread> {
             Some(("T", stack)) => (ThreadState::Stopped, stack),
             _ => (ThreadState::Running, text),
         };
-        Thread { frames: frames(stack), state, has_breakpoint: true, varying: 0 }
+        Thread { frames: frames(stack), state, has_breakpoint: true, ..Thread::default() }
     };
     text.split('|').map(thread).collect()
 }

@@ -22,7 +22,7 @@ const RECHECK: Duration = Duration::from_millis(5);
 const COPIED: usize = 32 << 10;
 
 /// A thread at one moment.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Capture {
     pub registers: Registers,
     /// From the stack pointer on.

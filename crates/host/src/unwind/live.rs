@@ -13,19 +13,21 @@ use mpi_check_model::frame::Frame;
 use super::arch::{self, Registers};
 use super::binary::Binary;
 use super::capture::{self, Capture};
-use super::ptrace;
 use super::unwinder::Unwinder;
 use super::walk::{self, Call, Mapping, Opener, Region};
-use crate::process::maps;
+use super::{ptrace, search};
+use crate::process::{maps, threads};
 
 /// A process of the user's own. It remembers where the process has its code, so that later looks are cheap.
 pub struct LiveProcess {
     unwinder: Unwinder,
     pid: u32,
     regions: Vec<Region<'static>>,
+    /// The main thread's stack as the last search found it.
+    searched: Option<Capture>,
 }
 
-/// A thread's stack at one moment. It has no frames if the thread stayed busy in the kernel.
+/// A thread's stack at one moment. It has no frames if the thread works, and cannot be seen at it.
 #[derive(Default)]
 pub struct Stack {
     pub frames: Vec<Frame>,
@@ -60,14 +62,27 @@ const DIGESTED: usize = 16 << 10;
 
 impl LiveProcess {
     pub fn new(unwinder: &Unwinder, pid: u32) -> LiveProcess {
-        LiveProcess { unwinder: unwinder.clone(), pid, regions: Vec::new() }
+        LiveProcess { unwinder: unwinder.clone(), pid, regions: Vec::new(), searched: None }
     }
 
     /// The stack of one of its threads, which does not feel that; or why it cannot be had.
     pub fn stack(&mut self, thread: u32) -> Result<Stack, String> {
         let memory = self.memory();
-        let capture = capture::unfelt(memory.as_ref(), thread);
-        self.unwind(memory.as_ref(), capture)
+        match (capture::unfelt(memory.as_ref(), thread), &memory) {
+            (Err(_), Some(memory)) if thread == self.pid && threads::status(thread).is_some() => {
+                self.search(memory).map_err(|error| ptrace::refusal(thread, &error))
+            }
+            (capture, _) => self.unwind(memory.as_ref(), capture),
+        }
+    }
+
+    /// Where performance events are refused.
+    fn search(&mut self, memory: &File) -> io::Result<Stack> {
+        self.read_regions()?;
+        let found =
+            search::library_call(self.pid, memory, &self.regions, self.unwinder.is_own, self.searched.as_ref())?;
+        self.searched = found.as_ref().map(|(capture, _)| capture.clone());
+        Ok(found.map(|(capture, calls)| self.named(capture, &calls)).unwrap_or_default())
     }
 
     /// The same by stopping the thread for a moment, which can make a system call of its fail.
@@ -80,19 +95,24 @@ impl LiveProcess {
         self.unwind(memory.as_ref(), capture)
     }
 
-    /// Whether a binary on this stack, of those that are the program's own, imports such a function.
-    pub fn imports(&self, stack: &Stack, wanted: fn(&str) -> bool) -> bool {
-        let is_own = |region: &&Region| {
-            stack
-                .frames
-                .iter()
-                .any(|frame| frame.build.is_some() && frame.module.as_ref() == Some(&region.mapping.name))
-        };
-        self.regions
-            .iter()
-            .filter(is_own)
-            .filter_map(|region| region.binary.as_ref())
-            .any(|binary| binary.imports(wanted))
+    /// Whether the binary of a frame imports such a function.
+    pub fn imports(&self, frame: &Frame, wanted: fn(&str) -> bool) -> bool {
+        self.binary_of(frame).is_some_and(|binary| binary.imports(wanted))
+    }
+
+    /// The functions of other libraries that a frame's function calls in the code around the frame's own call.
+    pub fn called_nearby(&self, frame: &Frame) -> Vec<String> {
+        const NEARBY: u64 = 96;
+        let Some(binary) = self.binary_of(frame) else { return Vec::new() };
+        let function = binary.function_at(frame.offset);
+        let nearby = frame.offset.saturating_sub(NEARBY)..frame.offset + NEARBY;
+        let calls = nearby.filter_map(|after| Some((after, binary.called_before(after)?)));
+        calls.filter(|(after, _)| binary.function_at(after - 1) == function).map(|(_, called)| called).collect()
+    }
+
+    fn binary_of(&self, frame: &Frame) -> Option<&Arc<Binary>> {
+        let region = self.regions.iter().find(|region| frame.module.as_ref() == Some(&region.mapping.name))?;
+        region.binary.as_ref().filter(|binary| binary.is_whole())
     }
 
     /// For a thread that a tracer holds.
@@ -111,12 +131,16 @@ impl LiveProcess {
         let refusal = |error| ptrace::refusal(pid, &error);
         let Some(capture) = capture.map_err(refusal)? else { return Ok(Stack::default()) };
         let calls = self.calls(memory, &capture).map_err(refusal)?;
-        let named = walk::name(&calls, self.unwinder.is_own);
+        Ok(self.named(capture, &calls))
+    }
+
+    fn named(&self, capture: Capture, calls: &[Call]) -> Stack {
+        let named = walk::name(calls, self.unwinder.is_own);
         let places = named
             .iter()
-            .zip(&calls)
+            .zip(calls)
             .flat_map(|(frames, call)| frames.iter().map(|_| (call.address, call.stack_pointer)));
-        Ok(Stack { places: places.collect(), frames: named.concat(), capture })
+        Stack { places: places.collect(), frames: named.concat(), capture }
     }
 
     fn calls(&mut self, memory: Option<&File>, capture: &Capture) -> io::Result<Vec<Call>> {
@@ -130,9 +154,17 @@ impl LiveProcess {
             return Ok(calls);
         }
         // It may have loaded more code since.
-        let code = maps::read(self.pid)?.into_iter().filter(|map| map.is_executable && !map.name.is_empty());
-        self.regions = code.map(|map| self.region(map)).collect();
+        self.read_regions()?;
         Ok(walk::walk(capture.registers, &self.regions, &word))
+    }
+
+    fn read_regions(&mut self) -> io::Result<()> {
+        let code: Vec<_> =
+            maps::read(self.pid)?.into_iter().filter(|map| map.is_executable && !map.name.is_empty()).collect();
+        if !code.iter().map(|map| &map.addresses).eq(self.regions.iter().map(|region| &region.mapping.addresses)) {
+            self.regions = code.into_iter().map(|map| self.region(map)).collect();
+        }
+        Ok(())
     }
 
     fn region(&self, map: maps::Map) -> Region<'static> {

@@ -11,6 +11,7 @@ mod live;
 mod perf;
 mod printed;
 mod ptrace;
+mod search;
 mod symbols;
 #[cfg(test)]
 mod tests;

@@ -50,14 +50,14 @@ type Memory<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
 impl Region<'_> {
     /// An address in memory as one in the file, or as the place in the file where that cannot be read.
-    fn locate(&self, address: u64) -> (Option<&Arc<Binary>>, u64) {
+    pub fn locate(&self, address: u64) -> (Option<&Arc<Binary>>, u64) {
         let in_file = (address - self.mapping.addresses.start).wrapping_add(self.mapping.file_offset);
         let found = self.binary.as_ref().and_then(|binary| Some((binary, binary.address_of(in_file)?)));
         found.map_or((None, in_file), |(binary, offset)| (Some(binary), offset))
     }
 }
 
-fn region_at<'a, 'b>(regions: &'a [Region<'b>], address: u64) -> Option<&'a Region<'b>> {
+pub fn region_at<'a, 'b>(regions: &'a [Region<'b>], address: u64) -> Option<&'a Region<'b>> {
     regions.iter().find(|region| region.mapping.addresses.contains(&address))
 }
 

@@ -5,6 +5,7 @@
 mod node;
 mod rank;
 mod schedule;
+mod spawned;
 mod thread;
 mod traffic;
 mod watch;

@@ -9,6 +9,7 @@ use mpi_check_model::sample::{Reason, Sample};
 use mpi_check_model::workload::RankProcess;
 
 use super::rank::{Depth, RankWatch};
+use super::spawned::has_spawned_process;
 use super::traffic::Traffic;
 use crate::symbols;
 
@@ -124,7 +125,8 @@ impl NodeWatch {
             reason,
             hang_after: self.hang_after.map(|time| time.as_micros() as u64),
             fabric_rate: self.traffic.as_ref().map_or(0, |traffic| traffic.fabric_rate),
-            has_outside_peers: self.ranks.iter().any(RankWatch::reaches_outside),
+            has_outside_peers: self.ranks.iter().any(RankWatch::reaches_outside)
+                || self.ranks.first().is_some_and(|rank| has_spawned_process(rank.rank.pid)),
             ..Sample::default()
         };
         for rank in &self.ranks {

@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
-use mpi_check_analysis::stacks::{Activity, is_transferring, mpi_entry, reaches_outside, varying_frames};
+use mpi_check_analysis::stacks::{
+    Activity, FrameExt, is_binding, is_transferring, mpi_entry, own_frames, polling_call, reaches_outside,
+    varying_frames,
+};
 use mpi_check_host::process::threads::Status;
-use mpi_check_host::unwind::{Breakpoint, LiveProcess, Stack};
+use mpi_check_host::unwind::{self, Breakpoint, LiveProcess, Stack};
+use mpi_check_model::frame::Frame;
 use mpi_check_model::sample::{Thread, ThreadState, call_path};
 
 /// A thread that sleeps now, but has used more than this share of a CPU since the last look, works in bursts.
 const WORKING_SHARE: f64 = 0.03;
 /// How many stacks tell a loop that only polls from one that also works.
 const POLLING_LOOKS: usize = 12;
+/// How often a thread that was asleep is looked at before it counts as awake.
+const NAPPING_LOOKS: usize = 5;
 /// The frames that are kept of a thread, besides those inside MPI.
 const MOST_FRAMES: usize = 48;
 
@@ -64,7 +70,16 @@ impl ThreadWatch {
             return self.activity > Activity::Computing;
         }
         let (before, was, earlier) = (std::mem::take(&mut self.seen), self.activity, self.call.take());
-        let stack = self.read(look);
+        let mut stack = self.read(look);
+        // A loop of naps is awake now and then, and on a crowded node for long.
+        let is_napping = (was == Activity::Sleeping || before.polls_with.is_some()) && used < look.interval / 2;
+        for _ in 0..if is_napping { NAPPING_LOOKS } else { 0 } {
+            if self.seen.state != ThreadState::Running {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(2));
+            stack = self.read(look);
+        }
         let is_same_activity = was == self.activity;
         let is_resting = used.as_secs_f64() <= WORKING_SHARE * look.interval.as_secs_f64();
         match (self.activity, stack) {
@@ -72,16 +87,20 @@ impl ThreadWatch {
             (Activity::Blocked, Some(stack)) => self.stays_in_call(earlier, &stack, look),
             (Activity::Polling, Some(stack)) => self.only_polls(earlier, &stack, look),
             (Activity::Idle, _) => is_same_activity,
+            (Activity::Sleeping, Some(stack)) if call_path(&before.frames) == call_path(&self.seen.frames) => {
+                self.note_polling(earlier, &stack, look);
+                is_resting || self.activity == Activity::Polling
+            }
             _ => is_same_activity && is_resting && call_path(&before.frames) == call_path(&self.seen.frames),
         }
     }
 
     fn read(&mut self, look: &mut Look) -> Option<Stack> {
         let may_stop = look.may_stop && look.status.state == ThreadState::Running;
-        let stack = look
-            .process
-            .stack(self.id)
-            .or_else(|why| if may_stop { look.process.stack_by_stopping(self.id) } else { Err(why) });
+        let mut stack = look.process.stack(self.id);
+        if may_stop && !stack.as_ref().is_ok_and(|stack| !stack.frames.is_empty()) && unwind::idle_event().is_err() {
+            stack = look.process.stack_by_stopping(self.id).or(stack);
+        }
         self.problem = stack.as_ref().err().cloned();
         let state = match (look.status.state, stack.as_ref().is_ok_and(Stack::was_asleep)) {
             (ThreadState::Running, true) => ThreadState::Asleep,
@@ -105,7 +124,8 @@ impl ThreadWatch {
         };
         let Some(earlier) = earlier.filter(is_same) else {
             call.breakpoint = Breakpoint::set(self.id, call.returns_to.0).ok();
-            call.reaches_outside = look.process.imports(stack, reaches_outside);
+            self.seen.has_breakpoint = call.breakpoint.is_some();
+            call.reaches_outside = imports_connecting_call(look.process, stack);
             // It may have left the call before the breakpoint was set.
             let is_armed_in_call = |breakpoint: &Breakpoint| {
                 breakpoint.was_hit() || self.call_now(look).is_some_and(|now| now.returns_to == call.returns_to)
@@ -118,6 +138,19 @@ impl ThreadWatch {
         // A library that spins copies a few bytes now and then, but is not found at it twice.
         !(is_transferring(&stack.frames)
             && look.process.stack(self.id).is_ok_and(|again| is_transferring(&again.frames)))
+    }
+
+    /// A loop that naps between its polls is hardly ever seen inside MPI, but its code shows what it calls.
+    fn note_polling(&mut self, earlier: Option<Call>, stack: &Stack, look: &Look) -> Option<()> {
+        let own = stack.frames.iter().position(Frame::is_own).filter(|&own| own > 0)?;
+        let polls_with =
+            look.process.called_nearby(&stack.frames[own]).iter().find_map(|called| polling_call(called))?;
+        let call = Call::of_frame(stack, own - 1)?;
+        if earlier.is_some_and(|earlier| earlier.digest == call.digest) {
+            (self.seen.polls_with, self.activity) = (Some(polls_with), Activity::Polling);
+        }
+        self.call = Some(Call { reaches_outside: imports_connecting_call(look.process, stack), ..call });
+        Some(())
     }
 
     fn call_now(&self, look: &mut Look) -> Option<Call> {
@@ -152,7 +185,7 @@ impl ThreadWatch {
         let is_still = earlier.is_some() && digests.len() > POLLING_LOOKS / 2;
         call.digest = digests.iter().copied().max_by_key(|&digest| times(Some(digest)));
         call.reaches_outside =
-            earlier.map_or_else(|| look.process.imports(stack, reaches_outside), |earlier| earlier.reaches_outside);
+            earlier.map_or_else(|| imports_connecting_call(look.process, stack), |earlier| earlier.reaches_outside);
         self.call = Some(call);
         is_still
     }
@@ -160,8 +193,18 @@ impl ThreadWatch {
 
 impl Call {
     fn on(stack: &Stack) -> Option<Call> {
-        let entry = mpi_entry(&stack.frames)?;
+        Call::of_frame(stack, mpi_entry(&stack.frames)?)
+    }
+
+    fn of_frame(stack: &Stack, entry: usize) -> Option<Call> {
         let (returns_to, digest) = (stack.return_of(entry)?, stack.digest_above(entry));
         Some(Call { returns_to, digest, reaches_outside: false, breakpoint: None })
     }
+}
+
+fn imports_connecting_call(process: &LiveProcess, stack: &Stack) -> bool {
+    let mut frames: Vec<&Frame> = own_frames(&stack.frames).filter(|frame| !is_binding(frame)).collect();
+    frames.sort_by_key(|frame| &frame.module);
+    frames.dedup_by_key(|frame| &frame.module);
+    frames.iter().any(|frame| process.imports(frame, reaches_outside))
 }

@@ -165,7 +165,10 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
     }
     // The stacks tell whether more time would have helped.
     match waiting::cause(step, false).filter(|_| code != "node-failure") {
-        Some(mut hang) if hang.confidence > Confidence::Possible => {
+        Some(mut hang)
+            if hang.confidence > Confidence::Possible
+                && (code != "time-limit" || waiting::outlasts_a_pause(step, &hang)) =>
+        {
             hang.details.push(format!("in the end {}", seen.summary));
             return Some(hang);
         }

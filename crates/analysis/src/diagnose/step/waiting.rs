@@ -91,11 +91,13 @@ pub fn standstill(step: &Record, signatures: &Signatures) -> Standstill {
     if groups.is_empty() && suspicion == Some(Suspicion::RankDiedBySignal) {
         return Standstill::Hopeless;
     }
-    if all_are_stuck(step, &snapshot) && !snapshot.has_outside_peers {
+    if all_are_stuck(step, &snapshot) {
         let is_lost = match suspicion {
             None => false,
-            // Ranks leave MPI_Finalize one by one.
-            Some(Suspicion::RankGone) if groups.iter().all(StackGroup::is_finalizing) && !has_failure(step) => false,
+            // Ranks leave MPI_Finalize one by one, and those that serve other processes may stay on.
+            Some(Suspicion::RankGone) if !has_failure(step) => {
+                !groups.iter().all(StackGroup::is_finalizing) && !snapshot.has_outside_peers
+            }
             Some(Suspicion::RankDiedBySignal | Suspicion::RankGone) => true,
             Some(Suspicion::PrintedError | Suspicion::FabricError) => !early_in_finalize(&snapshot).is_empty(),
         };
@@ -170,6 +172,14 @@ fn usual_call(snapshot: &Snapshot) -> Option<String> {
 pub fn work(step: &Record) -> Option<String> {
     let working = Snapshot::of(&step.samples)?.groups.into_iter().filter(|group| !group.activity.waits_in_mpi());
     stacks::place(&working.max_by_key(|group| group.ranks.len())?.frames)
+}
+
+/// Any job may reach its time limit while one rank pauses for a moment, and does then need more time.
+pub fn outlasts_a_pause(step: &Record, hang: &Observation) -> bool {
+    const PAUSE_SECONDS: u64 = 10;
+    hang.code == "deadlock"
+        || hang.still_seconds >= Some(PAUSE_SECONDS)
+        || Snapshot::of(&step.samples).is_some_and(|snapshot| snapshot.is_overdue())
 }
 
 /// A deadlock or a straggler, where no rank has failed.

@@ -1,0 +1,98 @@
+//! Finds the library call that a running thread is in from its stack's bytes alone, where the kernel will not give
+//! its registers. A stack is full of what finished calls have left, so a find must pass several checks.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use mpi_check_model::frame::Frame;
+
+use super::arch::{self, Registers};
+use super::capture::Capture;
+use super::walk::{self, Call, Region, region_at};
+use crate::process::{maps, threads};
+
+/// How much of the stack is searched, from its outer end.
+const SEARCHED: u64 = 1 << 20;
+/// Below a call in progress, this many bytes are watched for change.
+const WATCHED: usize = 8 << 10;
+/// For as long as the thread takes to run this long, on a node that may be crowded.
+const WATCHED_FOR: Duration = Duration::from_millis(250);
+const DEADLINE: Duration = Duration::from_secs(3);
+
+/// The main thread's calls from the one into a library whose frames are not `is_own`. `None` if it is in no such call.
+/// `earlier` is the capture of the last find.
+pub fn library_call(
+    pid: u32,
+    memory: &File,
+    regions: &[Region],
+    is_own: fn(&Frame) -> bool,
+    earlier: Option<&Capture>,
+) -> io::Result<Option<(Capture, Vec<Call>)>> {
+    let stack =
+        maps::read(pid)?.into_iter().find(|map| map.name == "[stack]").ok_or(io::ErrorKind::NotFound)?.addresses;
+    let start = stack.start.max(stack.end - SEARCHED);
+    let mut bytes = vec![0; (stack.end - start) as usize];
+    memory.read_exact_at(&mut bytes, start)?;
+    let capture =
+        Capture { registers: Registers { sp: start, ..Registers::default() }, stack: bytes, was_asleep: false };
+    let word = |address| capture.word(address);
+    let is_foreign =
+        |region: &Region| !is_own(&Frame { module: Some(region.mapping.name.clone()), ..Frame::default() });
+    // Calls leave the stack aligned to 16 bytes, with the return address just below.
+    let calls_at = |sp: u64| {
+        let (frame_pointer, pc) = (word(sp - 16)?, word(sp - 8)?);
+        let (binary, after) = region_at(regions, pc).filter(|region| !is_foreign(region))?.locate(pc);
+        let called = binary.filter(|binary| binary.is_whole())?.called_before(after)?;
+        (!is_own(&Frame { function: Some(called), ..Frame::default() })).then_some(())?;
+        let walk = |frame_pointer| walk::walk(Registers { pc: pc - 1, sp, frame_pointer, link: 0 }, regions, &word);
+        let mut calls = [arch::UNKNOWN, frame_pointer].into_iter().map(walk).find(|calls| fit_together(calls))?;
+        (calls[0].is_return, calls[0].address) = (true, pc);
+        let earlier = earlier.filter(|earlier| earlier.word(sp - 8) == Some(pc)).unwrap_or(&capture);
+        is_busy_below(pid, memory, sp, earlier)?.then_some(())?;
+        let mut below = (2..WATCHED as u64 / 8).map(|depth| region_at(regions, word(sp - depth * 8)?));
+        let library = below.find(|region| region.is_some_and(is_foreign))??;
+        let frame = Frame { module: Some(library.mapping.name.clone()), ..Frame::default() };
+        calls.insert(0, Call { frame, stack_pointer: sp - 8, ..Call::default() });
+        Some(calls)
+    };
+    let calls = (start / 16 + 1..=stack.end / 16).rev().find_map(|slot| calls_at(slot * 16));
+    // What lies far below the call is of no more use.
+    let trimmed = |calls: &[Call]| {
+        let sp = start.max(calls[0].stack_pointer - WATCHED as u64);
+        let stack = capture.stack[(sp - start) as usize..].iter().take(8 * WATCHED).copied().collect();
+        Capture { registers: Registers { sp, ..capture.registers }, stack, was_asleep: false }
+    };
+    Ok(calls.map(|calls| (trimmed(&calls), calls)))
+}
+
+/// Whether the calls reach the program's start, and none is known to have called another function than the next.
+fn fit_together(calls: &[Call]) -> bool {
+    let fits = |callee: &Call, caller: &Call| {
+        let (binary, after) = (caller.binary.as_ref()?, caller.frame.offset + 1);
+        let called = binary.function_at(arch::called_address(&|at| binary.code(at), after)?)?;
+        Some(called == callee.binary.as_ref()?.function_at(callee.frame.offset)?)
+    };
+    calls.len() > 2
+        && calls.iter().all(|call| call.binary.is_some())
+        && calls.windows(2).all(|pair| fits(&pair[0], &pair[1]) != Some(false))
+}
+
+/// Whether the stack changes below this point while the return address there stays. Any other call from the same
+/// function would overwrite that, so the call is still in progress.
+fn is_busy_below(pid: u32, memory: &File, sp: u64, earlier: &Capture) -> Option<bool> {
+    let (return_address, start) = (earlier.word(sp - 8), sp - WATCHED as u64);
+    let (started, cpu_time) = (Instant::now(), threads::status(pid)?.cpu_time);
+    while started.elapsed() < DEADLINE && threads::status(pid)?.cpu_time < cpu_time + WATCHED_FOR {
+        let now = Capture::read(Some(memory), Registers { sp: start, ..Registers::default() }, false);
+        if now.word(sp - 8) != return_address {
+            return None;
+        }
+        if (start..sp - 8).step_by(8).any(|at| earlier.word(at).is_some_and(|then| now.word(at) != Some(then))) {
+            return Some(true);
+        }
+        thread::sleep(Duration::from_micros(200).max(started.elapsed() / 32));
+    }
+    Some(false)
+}
