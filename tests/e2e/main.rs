@@ -4,6 +4,7 @@ mod applications;
 mod check;
 mod diff;
 mod doctor;
+mod elsewhere;
 mod faults;
 mod feel;
 mod gather;

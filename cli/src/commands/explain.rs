@@ -1,22 +1,17 @@
 //! `mpi-check explain`: why a job failed, from its logs, and what a code means.
 
-use std::fs::File;
-use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, bail};
-use mpi_check_analysis::logs::{Reading, Signatures};
+use mpi_check_analysis::logs::Signatures;
 use mpi_check_model::verdict::{Outcome, Verdict};
 use mpi_check_monitor::jobs::Jobs;
 
 use super::Context;
 use super::explain_job::{self, Explained};
+use super::explain_logs::{STANDARD_INPUT, explain_files};
 use crate::render;
-use crate::render::progress::Progress;
-
-const STANDARD_INPUT: &str = "-";
 
 /// Say why a job failed, and what to do about it
 #[derive(clap::Args)]
@@ -75,25 +70,4 @@ fn job_in(file: &str) -> String {
 /// Prints a verdict as text or as JSON. `subject` is what failed, such as "job 4711".
 fn answer(subject: &str, verdict: &Verdict, context: &Context) -> io::Result<()> {
     if context.json { render::json(verdict) } else { render::verdict::print(subject, verdict) }
-}
-
-/// The verdict on the logs of one job. `known` is its outcome where the scheduler tells it.
-pub fn explain_files(signatures: &Signatures, files: &[PathBuf], known: Outcome) -> anyhow::Result<Verdict> {
-    let readings = files.iter().map(|path| read(signatures, path)).collect::<anyhow::Result<_>>()?;
-    Ok(signatures.verdict(readings, known))
-}
-
-fn read(signatures: &Signatures, path: &Path) -> anyhow::Result<Reading> {
-    let (name, file) = if path == Path::new(STANDARD_INPUT) {
-        if io::stdin().is_terminal() {
-            render::say(&["paste the job's output, then press Ctrl-D".to_owned()]);
-        }
-        ("standard input".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
-    } else {
-        (path.to_string_lossy(), File::open(path))
-    };
-    if file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-        bail!("there is no job, code or file named {name}");
-    }
-    file.and_then(|file| signatures.read(&name, Progress::new(file))).with_context(|| format!("cannot read {name}"))
 }

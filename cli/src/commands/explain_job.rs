@@ -12,7 +12,7 @@ use mpi_check_model::verdict::{Finding, Outcome, Verdict};
 use mpi_check_monitor::jobs::Jobs;
 use mpi_check_monitor::symbols::locate_crash;
 
-use super::explain::explain_files;
+use super::explain_logs::explain_files;
 
 pub struct Explained {
     /// Such as "job 4711.0".

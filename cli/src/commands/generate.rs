@@ -5,10 +5,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
-
-use super::Cli;
 
 const NAME: &str = "mpi-check";
 const COMPLETIONS: [(Shell, &str, &str); 3] = [
@@ -18,13 +16,13 @@ const COMPLETIONS: [(Shell, &str, &str); 3] = [
 ];
 
 /// Writes them where they belong under a `share` folder.
-pub fn run(share: &Path) -> anyhow::Result<ExitCode> {
+pub fn run(share: &Path, all: &Command) -> anyhow::Result<ExitCode> {
     let folder = |name: &str| fs::create_dir_all(share.join(name)).map(|()| share.join(name));
     let write = || {
-        clap_mangen::generate_to(public_commands(), folder("man/man1")?)?;
+        clap_mangen::generate_to(public_commands(all), folder("man/man1")?)?;
         COMPLETIONS.into_iter().try_for_each(|(shell, place, file)| {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut public_commands(), NAME, &mut script);
+            clap_complete::generate(shell, &mut public_commands(all), NAME, &mut script);
             fs::write(folder(place)?.join(file), script)
         })
     };
@@ -33,8 +31,7 @@ pub fn run(share: &Path) -> anyhow::Result<ExitCode> {
 }
 
 /// Completions would offer hidden commands too.
-fn public_commands() -> Command {
-    let all = Cli::command();
+fn public_commands(all: &Command) -> Command {
     Command::new(NAME)
         .version(env!("CARGO_PKG_VERSION"))
         .about(all.get_about().cloned().unwrap_or_default())

@@ -21,10 +21,11 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    /// `definition` gives the whole command line.
+    pub fn run(self, definition: fn() -> clap::Command) -> anyhow::Result<ExitCode> {
         match self {
             Command::Lines => mpi_check_monitor::symbols::serve_lines().map(|()| ExitCode::SUCCESS),
-            Command::Generate { share } => super::generate::run(&share),
+            Command::Generate { share } => super::generate::run(&share, &definition()),
             Command::Rank { instructions, command } => run::parent_rank(&instructions, &command),
         }
     }

@@ -6,6 +6,7 @@ mod diff;
 mod doctor;
 mod explain;
 mod explain_job;
+mod explain_logs;
 mod generate;
 pub mod helpers;
 mod inspect;
@@ -20,7 +21,7 @@ mod stats;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::render;
 pub use context::{COULD_NOT_ANSWER, Context, FOUND_PROBLEM, config_file};
@@ -73,7 +74,7 @@ impl Cli {
             mpi_check_monitor::debug::log_to(std::io::stderr());
         }
         if let Command::Internal(command) = self.command {
-            return command.run();
+            return command.run(Cli::command);
         }
         // To doctor, a broken config is a finding.
         if let Command::Doctor(arguments) = &self.command {
