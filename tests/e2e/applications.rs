@@ -149,6 +149,20 @@ fn a_bad_argument_is_not_blamed_on_the_install() {
 }
 
 #[test]
+fn a_wrong_call_is_placed_at_its_line_in_the_way_that_the_verdict_tells() {
+    let cluster = strictly();
+    for (stack, variable, option) in [
+        (OMPI4, "OMPI_MCA_opal_abort_print_stack=1", ""),
+        (MPICH4, "MPIR_CVAR_COREDUMP_ON_ABORT=1", "--mpi-check=strict,trace"),
+    ] {
+        let launch = |option: &str| format!("srun -n2 --mpi={} {option} {} split 1", stack.pmi, applications(stack));
+        cluster.run(launch("")).says(variable);
+        let place = "in MPI_Send, called from main (applications.c:";
+        expect(&cluster, format!("{variable} {}", launch(option)), "mpi-usage", Some(1), place);
+    }
+}
+
+#[test]
 fn a_killed_rank_is_named_although_srun_then_cancels_the_step() {
     let cluster = Cluster::start();
     expect(&cluster, format!("{} -K {} kill 3", MPICH4.srun(), MPICH4.faults()), "rank-crash", Some(3), "SIGKILL");

@@ -45,6 +45,15 @@ fn a_failed_step_does_not_fail_a_job_that_completes() {
 }
 
 #[test]
+fn a_script_that_fails_after_its_launch_fails_the_job() {
+    let cluster = Cluster::start();
+    let job = cluster.sbatch("-n2", format!("{}; exit 1", launch("")));
+    job.wait().exits(1);
+    verdict(&cluster, &job, "failed");
+    cluster.run("mpi-check explain").prints(&format!("job {} failed: the batch script exited with code 1", job.id));
+}
+
+#[test]
 fn a_job_that_requeues_itself_and_completes_has_not_failed() {
     let cluster = Cluster::start();
     let requeue = "srun --mpi-check=warn sh -c 'test $SLURM_PROCID != 0 || scontrol requeue $SLURM_JOB_ID; sleep 60'";
@@ -70,4 +79,43 @@ fn a_job_that_had_one_rank_instead_of_four_has_not_worked() {
     assert_eq!(verdict(&cluster, &job, "failed")["cause"]["code"], "no-launcher");
     cluster.run(format!("srun -n2 --mpi=pmi2 {program} fail")).fails().omits("last worked");
     cluster.run(format!("mpi-check diff {}", cluster.last_job())).exits(2).prints("no recent record shows");
+}
+
+#[test]
+fn a_probe_that_a_wrapper_allows_to_fail_is_no_failure() {
+    let cluster = Cluster::start();
+    let source = "#include <mpi.h>\n#include <stdio.h>\n#include <unistd.h>\nint main(int n) { if (n == 1) MPI_Init(0, 0); sleep(1);\n\
+                  return n == 1 ? MPI_Finalize() : (fputs(\"ERROR: no GPU\\n\", stderr), 2); }";
+    let program = Program::new("probes.c", source).mpi(MPICH4).build();
+    cluster
+        .run(format!("srun -n2 --mpi=pmi2 sh -c '{program} --probe || true; {program}; exit $?'"))
+        .succeeds()
+        .says_nothing();
+    cluster.run(format!("mpi-check explain {}", cluster.last_job())).prints("ended well").prints("exit 2");
+}
+
+#[test]
+fn a_parent_that_printed_an_error_and_waits_for_its_spawned_child_is_left_alone() {
+    let source = r#"#include <mpi.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            MPI_Comm other;
+            MPI_Init(0, 0);
+            MPI_Comm_get_parent(&other);
+            if (other == MPI_COMM_NULL) {
+                fputs("ERROR: no restart file\n", stderr);
+                MPI_Comm_spawn(words[0], MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other, MPI_ERRCODES_IGNORE);
+                MPI_Recv(&count, 1, MPI_INT, 0, 0, other, MPI_STATUS_IGNORE);
+            } else {
+                sleep(10); /* Longer than mpi-check waits after an error, and then looks. */
+                MPI_Send(&count, 1, MPI_INT, 0, 0, other);
+            }
+            MPI_Comm_disconnect(&other);
+            return MPI_Finalize();
+        }"#;
+    let (cluster, program) = (Cluster::start(), Program::new("spawns.c", source).mpi(OMPI4).build());
+    let job = cluster.sbatch("-n2", format!("{} -n 1 {program}", OMPI4.mpiexec()));
+    job.wait().succeeds().prints("no restart file").says_nothing();
+    assert_eq!(verdict(&cluster, &job, "ok")["cause"], Value::Null);
 }

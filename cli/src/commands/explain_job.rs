@@ -6,6 +6,7 @@ use anyhow::bail;
 use mpi_check_analysis::diagnose::{JobVerdict, JudgedStep, explain_job, explain_step};
 use mpi_check_analysis::history;
 use mpi_check_analysis::logs::Signatures;
+use mpi_check_host::slurm::Scheduler;
 use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{JobSpec, Record, StepKey};
 use mpi_check_model::verdict::{Finding, Outcome, Verdict};
@@ -32,8 +33,9 @@ pub fn explain(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::
     keys.sort_by(|a, b| (a.job.len(), &a.job).cmp(&(b.job.len(), &b.job)));
     let mut best: Option<JobVerdict> = None;
     let (mut failed_too, mut is_complete) = (Vec::new(), true);
+    let state = |step: &Record| remembered(spec.step.is_none().then_some(step)?, jobs)?.outcome();
     for job in keys.chunk_by(|a, b| a.job == b.job) {
-        let Some(judged) = judge(job, jobs, signatures, spec.step.is_none(), |step| inspect(step, jobs))? else {
+        let Some(judged) = judge(job, jobs, signatures, state, |step| inspect(step, jobs))? else {
             continue;
         };
         let matter = |job: &JobVerdict| {
@@ -64,7 +66,8 @@ pub fn latest_failure(jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Ex
                 && (step.header.job.unused_tasks > Some(1) || explain_step(&step, false, signatures).cause.is_some())
         };
         if keys.iter().filter_map(|key| jobs.store.load(key).or_log("a record is passed over")).any(has_failed)
-            && let Some(judged) = judge(&keys, jobs, signatures, true, |step| inspect(step, jobs))?
+            && let Some(judged) =
+                judge(&keys, jobs, signatures, |step| remembered(step, jobs)?.outcome(), |step| inspect(step, jobs))?
             && judged.verdict.cause.is_some()
         {
             let spec = JobSpec { job: judged.step.header.key.job_name().to_owned(), step: None };
@@ -86,12 +89,12 @@ fn inspect(step: &mut Record, jobs: &Jobs) -> bool {
     is_running
 }
 
-/// The verdict on `keys`, which are one job's and oldest first. Slurm's word counts only for a whole job.
+/// The verdict on `keys`, which are one job's and oldest first. `state` is asked where the records do not tell its end.
 pub fn judge(
     keys: &[StepKey],
     jobs: &Jobs,
     signatures: &Signatures,
-    is_whole_job: bool,
+    state: impl Fn(&Record) -> Option<Outcome>,
     is_running: impl Fn(&mut Record) -> bool,
 ) -> anyhow::Result<Option<JobVerdict>> {
     let mut steps: Vec<JudgedStep> = Vec::new();
@@ -105,10 +108,10 @@ pub fn judge(
         });
         steps.push(step);
     }
-    let Some(last) = steps.last().map(|step| &step.record.header) else { return Ok(None) };
-    let has_ended = steps.iter().any(|step| step.record.header.key.restart == last.key.restart && step.ends_job());
-    let must_ask = is_whole_job && !has_ended && last.job.scheduler.as_deref() == Some("slurm");
-    let state = must_ask.then(|| ask_slurm(&last.key.job, jobs)).flatten().and_then(|job| job.outcome());
+    let Some(last) = steps.last().map(|step| &step.record) else { return Ok(None) };
+    let has_ended =
+        steps.iter().any(|step| step.record.header.key.restart == last.header.key.restart && step.ends_job());
+    let state = Some(last).filter(|_| !has_ended).and_then(state);
     Ok(explain_job(steps, state))
 }
 
@@ -118,7 +121,7 @@ fn complete(judged: JobVerdict, spec: &JobSpec, jobs: &Jobs, signatures: &Signat
     let job = step.header.key.job_name();
     let is_unexplained = verdict.cause.as_ref().is_none_or(|cause| step.is_batch() && cause.code == "nonzero-exit");
     if verdict.outcome == Outcome::Failed && is_unexplained && spec.step.is_none() {
-        let files = ask_slurm(&step.header.key.job, jobs).map(|job| job.files).unwrap_or_default();
+        let files = remembered(&step, jobs).map(|job| job.files).unwrap_or_default();
         let read = explain_files(signatures, &files, Outcome::Failed).inspect_err(|error| log::debug!("{error:#}"));
         // The output also holds the errors of the steps that the script had allowed for.
         let is_news =
@@ -159,14 +162,24 @@ impl SlurmJob {
     }
 }
 
-fn ask_slurm(job: &str, jobs: &Jobs) -> Option<SlurmJob> {
-    let (state, mut files): (String, Vec<PathBuf>) = if let Some(info) = answered(jobs.slurm.job(job)) {
+/// For `list`, which must not send the accounting database a question for each job.
+pub fn controllers_outcome(step: &Record, jobs: &Jobs) -> Option<Outcome> {
+    let info = answered(jobs.slurm.of_cluster(&step.header.key.cluster).job(step.slurm_job()?))?;
+    SlurmJob { state: info.state().to_owned(), files: Vec::new() }.outcome()
+}
+
+fn remembered(step: &Record, jobs: &Jobs) -> Option<SlurmJob> {
+    ask_slurm(step.slurm_job()?, &jobs.slurm.of_cluster(&step.header.key.cluster))
+}
+
+fn ask_slurm(job: &str, slurm: &Scheduler) -> Option<SlurmJob> {
+    let (state, mut files): (String, Vec<PathBuf>) = if let Some(info) = answered(slurm.job(job)) {
         (
             info.state().to_owned(),
             ["StdOut", "StdErr"].iter().filter_map(|name| info.path(name)).map(PathBuf::from).collect(),
         )
     } else {
-        let [state, directory, output] = answered(jobs.slurm.accounted(job))?;
+        let [state, directory, output] = answered(slurm.accounted(job))?;
         let name = if output.is_empty() { "slurm-%j.out" } else { &output };
         (state, vec![Path::new(&directory).join(name.replace("%j", job).replace("%A_%a", job))])
     };
@@ -181,7 +194,7 @@ fn from_output(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::
         let file = PathBuf::from(format!("slurm-{}.out", spec.job));
         file.is_file().then(|| SlurmJob { state: String::new(), files: vec![file] })
     };
-    let Some(job) = ask_slurm(&spec.job, jobs).or_else(by_name) else { return Ok(None) };
+    let Some(job) = ask_slurm(&spec.job, &jobs.slurm).or_else(by_name) else { return Ok(None) };
     if job.state == "PENDING" {
         bail!("job {spec} is still waiting in the queue; `squeue -j {spec}` tells why");
     } else if job.files.is_empty() {

@@ -81,7 +81,8 @@ fn row(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
         start.set(start.get().min(step.header.started));
         jobs.is_running(step)
     };
-    let judged = explain_job::judge(&read, jobs, signatures, true, is_running);
+    let judged =
+        explain_job::judge(&read, jobs, signatures, |step| explain_job::controllers_outcome(step, jobs), is_running);
     let JobVerdict { step, verdict, failed_steps } =
         judged.inspect_err(|error| render::say(&[error.to_string()])).ok()??;
     let program = step.main_setup().map(|setup| file_name(&setup.program.name).to_owned());

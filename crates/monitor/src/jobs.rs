@@ -65,10 +65,8 @@ impl Jobs {
             );
         }
         let mut steps = self.load(&keys).collect::<anyhow::Result<Vec<Record>>>()?;
-        // Such a record only tells how the job ended.
-        let is_bare = |step: &Record| step.is_batch() && step.nodes.is_empty();
-        if !steps.iter().all(is_bare) {
-            steps.retain(|step| !is_bare(step));
+        if !steps.iter().all(Record::is_bare_script) {
+            steps.retain(|step| !step.is_bare_script());
         }
         steps.sort_by_key(|step| step.header.started);
         Ok(steps)

@@ -7,6 +7,7 @@ mod handle;
 pub mod maps;
 pub mod output;
 mod read;
+pub mod signalling;
 pub mod signals;
 pub mod threads;
 

@@ -76,6 +76,9 @@ pub struct RankStatus {
     /// How the MPI process ended, where the task is a script or wrapper around it.
     #[serde(skip_serializing_if = "is_default")]
     pub inner_exit: Option<Exit>,
+    /// How an earlier MPI process failed, after which the script started another.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier_exit: Option<Exit>,
     /// The cgroup counted a memory kill when it died.
     #[serde(skip_serializing_if = "is_default")]
     pub out_of_memory: bool,

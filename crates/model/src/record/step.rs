@@ -90,10 +90,16 @@ impl Record {
         !self.nodes.is_empty() && self.nodes.iter().all(|node| node.complete) && self.unreported_ranks().is_empty()
     }
 
+    /// Whether it only tells how a batch script ended.
+    pub fn is_bare_script(&self) -> bool {
+        self.is_batch() && self.nodes.is_empty()
+    }
+
     pub fn is_complete(&self) -> bool {
         let refused_at_once = self.nodes.is_empty() && self.stopped() == Some(Stop::Refused);
         refused_at_once
-            || (self.ending.as_ref().is_some_and(|ending| ending.exit.is_some()) && self.nodes_have_finished())
+            || (self.ending.as_ref().is_some_and(|ending| ending.exit.is_some())
+                && (self.nodes_have_finished() || self.is_bare_script()))
     }
 
     pub fn stopped(&self) -> Option<Stop> {

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use mpi_check_analysis::stacks::parse_backtrace;
 use mpi_check_host::unwind::{CoreSearch, LoadedModule, Unwinder, find_core};
 use mpi_check_model::logged::Logged;
-use mpi_check_model::record::{Crash, Exit, Group, Node, Record, Setup};
+use mpi_check_model::record::{Crash, Exit, Group, Node, Record, Setup, mentions_mpi};
 
 use super::lines::add_lines_to;
 use super::unwinder::unwinder;
@@ -28,8 +28,10 @@ pub fn locate_crash(step: &mut Record) {
 }
 
 fn add_first_crash(step: &mut Record) {
-    let failed = step.groups().filter(|(_, group)| {
-        group.status.is_failure() && group.status.real_exit() != Some(Exit::Signal(libc::SIGKILL))
+    // A rank that aborts the step may be killed with the others, after it has printed its backtrace.
+    let failed = step.groups().filter(|(_, group)| match group.status.real_exit() {
+        Some(Exit::Signal(libc::SIGKILL)) => mentions_mpi(&group.stderr) && !parse_backtrace(&group.stderr).is_empty(),
+        _ => group.status.is_failure(),
     });
     let first = failed
         .filter_map(|(node, group)| Some((!has_crashed(group), group.deaths().min()?, node, group)))

@@ -6,9 +6,10 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use mpi_check_host::process::signalling::SignalWatch;
 use mpi_check_host::process::{Handle, Pid};
 use mpi_check_model::record::Exit;
-use mpi_check_protocol::{Micros, now};
+use mpi_check_protocol::{Micros, SECOND, now};
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
@@ -16,16 +17,21 @@ use rustix::io::Errno;
 /// No process has these pids. Listeners count on from the last.
 const CHANNEL: u64 = 1 << 32;
 const BELL: u64 = CHANNEL + 1;
-const FIRST_LISTENER: u64 = CHANNEL + 2;
+const SIGNALS: u64 = CHANNEL + 2;
+const FIRST_LISTENER: u64 = CHANNEL + 3;
 
 /// How often `/proc` is asked where the kernel has no pidfd.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A rank dies of Slurm's signal within this time. Slurm's accounting, too, lists the processes now and then.
+const SIGNAL_TO_DEATH: Micros = SECOND / 2;
 
 pub struct Death {
     pub pid: Pid,
     pub exit: Exit,
     /// No two are the same.
     pub at: Micros,
+    /// Whether Slurm had just begun to signal the step, where that is watched.
+    pub was_signalled: Option<bool>,
 }
 
 pub struct Deaths {
@@ -33,6 +39,8 @@ pub struct Deaths {
     handles: HashMap<Pid, Handle>,
     next_poll: Option<Instant>,
     latest: Micros,
+    /// With the time at which it last spoke.
+    signals: Option<(SignalWatch, Micros)>,
 }
 
 impl Deaths {
@@ -41,13 +49,19 @@ impl Deaths {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, channel, EventData::new_u64(CHANNEL), EventFlags::IN)?;
         epoll::add(&epoll, bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
-        Ok(Deaths { epoll, handles: HashMap::new(), next_poll: None, latest: 0 })
+        Ok(Deaths { epoll, handles: HashMap::new(), next_poll: None, latest: 0, signals: None })
     }
 
     pub fn wake_for_callers(&self, listener: impl AsFd, index: usize) -> io::Result<()> {
         // Only for each new one, as a caller that cannot be accepted would wake us without end.
         let data = EventData::new_u64(FIRST_LISTENER + index as u64);
         Ok(epoll::add(&self.epoll, listener, data, EventFlags::IN | EventFlags::ET)?)
+    }
+
+    pub fn watch_signals(&mut self, watch: SignalWatch) -> io::Result<()> {
+        epoll::add(&self.epoll, &watch, EventData::new_u64(SIGNALS), EventFlags::IN | EventFlags::ET)?;
+        self.signals = Some((watch, 0));
+        Ok(())
     }
 
     pub fn forget(&self, channel: &OwnedFd) -> io::Result<()> {
@@ -82,18 +96,26 @@ impl Deaths {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let mut dead: Vec<Pid> = events.iter().filter_map(|event| event.data.u64().try_into().ok()).collect();
+        let mut ready: Vec<u64> = events.iter().map(|event| event.data.u64()).collect();
         let callers = events.iter().filter_map(|event| Some(event.data.u64().checked_sub(FIRST_LISTENER)? as usize));
         if self.next_poll.is_some_and(|due| due <= Instant::now()) {
-            dead.extend(self.handles.values().filter(|handle| !handle.is_alive()).map(|handle| handle.pid));
+            ready.extend(self.handles.values().filter(|handle| !handle.is_alive()).map(|handle| u64::from(handle.pid)));
             self.next_poll = Some(Instant::now() + POLL_INTERVAL);
         }
         let seen = now();
-        let death = |pid| {
+        let death = |source: u64| {
+            if let Some((watch, signalled)) = self.signals.as_mut().filter(|_| source == SIGNALS) {
+                watch.clear();
+                *signalled = seen;
+            }
+            let pid = source.try_into().ok()?;
+            // A death that is only found by polling has no place in the order.
+            let signals = self.signals.as_ref().filter(|_| self.next_poll.is_none());
+            let was_signalled = signals.map(|(_, signalled)| signalled + SIGNAL_TO_DEATH > seen);
             let exit = self.handles.remove(&pid)?.exit();
             self.latest = seen.max(self.latest + 1);
-            Some(Death { pid, exit, at: self.latest })
+            Some(Death { pid, exit, at: self.latest, was_signalled })
         };
-        Ok((dead.into_iter().filter_map(death).collect(), callers.collect()))
+        Ok((ready.into_iter().filter_map(death).collect(), callers.collect()))
     }
 }

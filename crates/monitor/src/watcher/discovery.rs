@@ -183,13 +183,20 @@ impl Round<'_, '_> {
         if assignment.trace && rank.tracer.is_none() && (id.report != OWN || assignment.kind() != Tasks::Script) {
             rank.tracer = Tracer::attach(&self.own.unwinder, rank.pid).or_log("no trace");
         }
+        let has_parent = self.own.tree.members.contains_key(&stat.ppid.cast_unsigned());
         let Some(member) = self.own.tree.members.get_mut(&pid) else { return Next::Never };
         let Some(mut seen) = self.own.loaded.of(pid, assignment.view, self.inspector) else { return Next::AsItAges };
         if rank.process_id() == Some(pid) {
             return seen.list_libraries(report, id.index, member.noticed.elapsed());
         }
         // Whatever a rank's process starts is not the rank.
-        if rank.process_id().is_some_and(|known| self.deaths.handle(known).is_some()) || rank.status.is_failure() {
+        if rank.process_id().is_some_and(|known| self.deaths.handle(known).is_some()) {
+            return RARELY;
+        }
+        // After a failure, only what the script starts next is: not a child that the failed process has left behind.
+        let noticed = now().saturating_sub(member.noticed.elapsed().as_micros() as u64);
+        let is_next = has_parent && rank.status.exit.is_none() && rank.ended.is_some_and(|ended| ended < noticed);
+        if rank.status.is_failure() && (!is_next || rank.status.out_of_memory) {
             return RARELY;
         }
         let has_grown = std::mem::replace(&mut member.size, stat.vsize) != stat.vsize;

@@ -16,6 +16,7 @@ use mpi_check_analysis::inspect::command::rank_of;
 use mpi_check_analysis::logs::Signatures;
 use mpi_check_host::process::cgroup::MemoryCgroup;
 use mpi_check_host::process::output::tail_text;
+use mpi_check_host::process::signalling::SignalWatch;
 use mpi_check_model::config::Config;
 use mpi_check_model::logged::Logged;
 use mpi_check_model::program::Kind;
@@ -60,6 +61,7 @@ struct Watcher<'a> {
     listeners: Vec<UnixListener>,
     /// Loaded when a parallel rank first prints and then falls silent.
     signatures: OnceLock<Signatures>,
+    has_tried_signal_watch: bool,
 }
 
 /// Serves the plugin, or the parent that `run` gives a rank, until the step is over.
@@ -83,6 +85,7 @@ pub fn watch(channel: &Receiver, config: &Config, config_file: Option<&Path>) ->
         tasks: HashMap::new(),
         listeners: Vec::new(),
         signatures: OnceLock::new(),
+        has_tried_signal_watch: false,
         assignment,
         deaths,
         notices,
@@ -257,10 +260,15 @@ impl Watcher<'_> {
         }
     }
 
-    fn on_death(&mut self, &Death { pid, exit, at }: &Death) {
+    fn on_death(&mut self, &Death { pid, exit, at, was_signalled }: &Death) {
         match self.discovery.tree.remove(pid) {
             Some(Place::Rank(id)) => {
                 let report = &mut self.reports[id.report];
+                let is_rank =
+                    [Some(report.ranks[id.index].pid), report.ranks[id.index].process_id()].contains(&Some(pid));
+                if is_rank && id.report == OWN && report.ranks.iter().all(|rank| rank.ended.is_none()) {
+                    report.facts.node.signalled_first = was_signalled;
+                }
                 let rank = &mut report.ranks[id.index];
                 if rank.pid == pid {
                     rank.ended.get_or_insert(at);
@@ -270,6 +278,8 @@ impl Watcher<'_> {
                     }
                 } else if rank.process_id() == Some(pid) {
                     report.on_inner_exit(id.index, exit, at);
+                    // Its script may start another program at once.
+                    self.discovery.tree.hurry();
                 }
             }
             Some(Place::Launcher(index)) => {
@@ -323,8 +333,20 @@ impl Watcher<'_> {
                 self.check_launch(index);
             }
             if is_due(self.reports[index].send_due) {
+                if index == OWN && self.reports[OWN].wanted && self.assignment.kind() == Tasks::Ranks {
+                    self.watch_signals();
+                }
                 self.reports[index].send(self.assignment.config);
             }
+        }
+    }
+
+    /// Begins with the first report, which the briefest steps never send.
+    fn watch_signals(&mut self) {
+        if !std::mem::replace(&mut self.has_tried_signal_watch, true) {
+            let watched = SignalWatch::new(&self.assignment.first_task.cgroups)
+                .and_then(|watch| self.deaths.watch_signals(watch));
+            watched.unwrap_or_else(|error| log::debug!("Slurm's signals are not watched: {error}"));
         }
     }
 

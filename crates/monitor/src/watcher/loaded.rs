@@ -68,6 +68,12 @@ impl Seen<'_, '_> {
 
     pub fn become_rank(&self, report: &mut Report, index: usize, capture: bool) -> Next {
         let (pid, rank) = (self.process.pid.cast_unsigned(), &mut report.ranks[index]);
+        // A script that goes on to another program has allowed for the failure of the last.
+        if let Some(failure) = rank.status.inner_exit.filter(|exit| exit.is_failure()) {
+            rank.status.earlier_exit.get_or_insert(failure);
+            rank.ended = None;
+            report.facts.crashes.retain(|crash| crash.rank != rank.number);
+        }
         (rank.process, rank.status.inner_exit) =
             (Some(RankProcess { rank: rank.number, pid, root: self.root() }), None);
         // A wrapper may send each rank's output to a file of its own.

@@ -142,7 +142,7 @@ impl Report {
         }
     }
 
-    /// A script may run several parallel programs in turn. The first that fails is kept.
+    /// A script may run several parallel programs in turn. The last one counts.
     pub fn on_inner_exit(&mut self, index: usize, exit: Exit, at: Micros) {
         let rank = &mut self.ranks[index];
         if rank.status.exit.is_none() && !rank.status.is_failure() {

@@ -68,7 +68,14 @@ fn order(parsed: &ParsedStep) -> Option<(&'static str, Micros, Option<Evidence>)
         })
     });
     if let Some(number) = launcher_signal {
-        let quote = Evidence { source: "the record".into(), text: format!("the launcher got {}", signal_name(number)) };
+        let quote = Evidence {
+            source: "the record".into(),
+            text: format!(
+                "the {} got {}",
+                if step.is_batch() { "batch script" } else { "launcher" },
+                signal_name(number)
+            ),
+        };
         return Some((
             "cancelled",
             ending.map_or(last_kill, |ending| ending.signalled.unwrap_or(ending.at)),
@@ -94,10 +101,9 @@ fn was_terminated(parsed: &ParsedStep) -> bool {
     let has_obeyed = |group: &RankGroup| match group.end {
         End::Killed(signal::TERMINATE) | End::Clean => true,
         End::Killed(_) => is_after(group, SECOND),
-        _ => {
-            group.node.signalled_first.unwrap_or(is_after(group, 0) && !is_odd(group))
-                && parsed.step.header.launch.tasks > Some(1)
-        }
+        _ if parsed.step.header.launch.tasks <= Some(1) => false,
+        _ if is_odd(group) => is_after(group, 0) && group.node.signalled_first == Some(true),
+        _ => is_after(group, 0) || group.node.signalled_first == Some(true),
     };
     let was_ended = parsed.groups.iter().any(|group| group.end != End::Clean);
     was_ended && parsed.groups.iter().all(|group| has_obeyed(group) && group.called_abort().is_none())
@@ -134,6 +140,13 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
         && let Some(aborted) = wordless_abort(parsed)
     {
         return Some(aborted);
+    }
+    if let Some(Exit::Code(code)) = step.ending.as_ref().and_then(|ending| ending.exit)
+        && step.is_bare_script()
+        && ordered.is_none()
+    {
+        let summary = format!("the batch script exited with code {code}");
+        return Some(Observation::new("nonzero-exit", Role::Cause, Confidence::Certain, summary));
     }
     let confidence = if ordered.is_some() { Confidence::Certain } else { Confidence::Likely };
     let (code, at, quote) = ordered.or_else(all_were_killed)?;

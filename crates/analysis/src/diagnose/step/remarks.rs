@@ -5,10 +5,12 @@ use mpi_check_model::record::{Leftover, Record};
 use mpi_check_model::text;
 use mpi_check_model::verdict::{Confidence, Evidence, Fix};
 
+use super::signal::describe_exit;
+
 pub const NO_LAUNCHER: &str = "no-launcher";
 
 pub fn remarks(step: &Record) -> Vec<Observation> {
-    [leftovers(step), shared_memory(step), unused_tasks(step)].into_iter().flatten().collect()
+    [leftovers(step), shared_memory(step), unused_tasks(step), earlier_failures(step)].into_iter().flatten().collect()
 }
 
 fn leftovers(step: &Record) -> Option<Observation> {
@@ -62,4 +64,15 @@ fn unused_tasks(step: &Record) -> Option<Observation> {
     let summary =
         format!("the job asked for {tasks} tasks, but started {program} without srun or mpirun, so it ran as one rank");
     Some(Observation::new(NO_LAUNCHER, Role::Warning, Confidence::Likely, summary))
+}
+
+fn earlier_failures(step: &Record) -> Option<Observation> {
+    let exit = step.groups().find_map(|(_, group)| group.status.earlier_exit)?;
+    let ranks = step.ranks_where(|group| group.status.earlier_exit == Some(exit));
+    let summary = format!(
+        "the script of {} went on after an earlier MPI program ended with {}",
+        ranks.phrase(),
+        describe_exit(Some(exit))
+    );
+    Some(Observation { ranks, ..Observation::new("program-warning", Role::Harmless, Confidence::Certain, summary) })
 }
