@@ -16,7 +16,7 @@ impl Mounts {
         cluster.admin("login", format!("mkdir -m 1777 {real} {lower} {store}"));
         let bindfs = "setsid bindfs -f -o attr_timeout=0,entry_timeout=0,negative_timeout=0";
         let mount = |from: &str, to: &str| {
-            format!("{bindfs} {from} {to} <&- &>/dev/null & until mountpoint -q {to}; do sleep 0.02; done")
+            format!("{bindfs} {from} {to} </dev/null &>/dev/null & until mountpoint -q {to}; do sleep 0.02; done")
         };
         let both = format!("{}; echo $!; {}", mount(&real, &lower), mount(&lower, &store));
         let pids = ["login", "n1", "n2"].map(|host| cluster.admin(host, &both).stdout.trim().to_owned());

@@ -67,7 +67,8 @@ fn a_watcher_inherits_nothing_of_roots() {
     let expected = format!("Uid: {ids} Gid: {ids} Groups: {ALICE} CapPrm: 0000000000000000");
     assert_eq!(read("grep -E '^(Uid|Gid|Groups|CapPrm)' status | xargs").trim(), expected);
     assert_eq!(read("cat oom_score_adj; readlink cwd"), "0\n/\n");
-    assert_eq!(read("readlink fd/* | grep ^/ | grep -v ^/proc/ | sort -u"), "/dev/null\n");
+    // It opens the programs and libraries of its ranks, to follow their stacks.
+    assert_eq!(read("readlink fd/* | grep ^/ | grep -vE '^/(proc|usr/bin|usr/lib)/' | sort -u"), "/dev/null\n");
     // Its line to the plugin, its line to the session, and where the sruns in its task would call.
     assert_eq!(read("readlink fd/* | grep ^socket | sort -u | wc -l"), "3\n");
     assert!(!read("cat environ").contains("OF_THE_JOB"));
