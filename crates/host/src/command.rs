@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::process::{Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -19,9 +20,14 @@ pub struct Reply {
 
 /// Fails only if the program cannot be started.
 pub fn ask(command: &mut Command, timeout: Duration) -> io::Result<Reply> {
+    ask_about(command, Stdio::null(), timeout)
+}
+
+/// The same, for a program that reads its question from `input`.
+pub fn ask_about(command: &mut Command, input: Stdio, timeout: Duration) -> io::Result<Reply> {
     let ((stdout, first), (stderr, second)) = (io::pipe()?, io::pipe()?);
     // The command keeps the writing ends, so the pipes never close, and only the program's exit counts.
-    let mut child = command.stdin(Stdio::null()).stdout(first).stderr(second).spawn()?;
+    let mut child = command.stdin(input).stdout(first).stderr(second).spawn()?;
     let exit = crate::process::Handle::open(child.id());
     let (deadline, mut pipes) = (Instant::now() + timeout, [(stdout, Vec::new()), (stderr, Vec::new())]);
     pipes.iter().try_for_each(|(pipe, _)| rustix::io::ioctl_fionbio(pipe, true))?;
@@ -39,7 +45,9 @@ pub fn ask(command: &mut Command, timeout: Duration) -> io::Result<Reply> {
         let _ = rustix::event::poll(&mut watched, Some(&EXIT_CHECK));
     };
     if status.is_none() {
-        child.kill().and_then(|()| child.wait())?;
+        child.kill()?;
+        // A frozen file system may hold it for a long time yet.
+        thread::Builder::new().spawn(move || child.wait())?;
     }
     let [stdout, stderr] = pipes.map(|(_, bytes)| String::from_utf8_lossy(&bytes).into_owned());
     Ok(Reply { stdout, stderr, succeeded: status.is_some_and(|status| status.success()), is_late: status.is_none() })

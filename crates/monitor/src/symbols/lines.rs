@@ -4,10 +4,11 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::mem;
+use std::process::Command;
+use std::time::Duration;
 
+use mpi_check_host::command::ask_about;
 use mpi_check_host::process::cgroup::MemoryCgroup;
 use mpi_check_host::unwind::DebugInfo;
 use mpi_check_model::frame::Frame;
@@ -48,25 +49,11 @@ pub(super) fn add_lines_to(stacks: Vec<(&mut Vec<Frame>, usize)>) {
 
 /// As much as the child answered before it ended, or its time did.
 fn ask_child(frames: &HashSet<&Frame>) -> io::Result<HashMap<Frame, Vec<Frame>>> {
-    let in_memory = || rustix::fs::memfd_create("lines", MemfdFlags::CLOEXEC).map(File::from);
-    let (mut question, mut answers) = (in_memory()?, in_memory()?);
+    let mut question = File::from(rustix::fs::memfd_create("lines", MemfdFlags::CLOEXEC)?);
     question.write_all(&serde_json::to_vec(frames)?)?;
     question.rewind()?;
-    let mut command = Command::new("/proc/self/exe");
-    command.arg("lines").env_clear().stdin(question).stdout(answers.try_clone()?).stderr(Stdio::null());
-    let (mut child, started) = (command.spawn()?, Instant::now());
-    // A caller that reaps all its children may have taken the status, which is an error here.
-    while let Ok(None) = child.try_wait() {
-        if started.elapsed() > TIMEOUT {
-            child.kill()?;
-            // A frozen file system may hold it for a long time yet.
-            thread::Builder::new().spawn(move || child.wait())?;
-            break;
-        }
-        thread::sleep(Duration::from_millis(2));
-    }
-    answers.rewind()?;
-    Ok(serde_json::Deserializer::from_reader(io::BufReader::new(answers)).into_iter().map_while(Result::ok).collect())
+    let reply = ask_about(Command::new("/proc/self/exe").arg("lines").env_clear(), question.into(), TIMEOUT)?;
+    Ok(serde_json::Deserializer::from_str(&reply.stdout).into_iter().map_while(Result::ok).collect())
 }
 
 /// The child: reads frames, and prints each with what it stands for.
