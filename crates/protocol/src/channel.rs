@@ -71,6 +71,7 @@ impl Pending {
 /// The command's end.
 pub struct Receiver(pub OwnedFd);
 
+#[expect(clippy::large_enum_variant, reason = "each is dealt with at once, and never kept")]
 pub enum Received {
     /// The sender may wait until the receipt is dropped.
     Event {

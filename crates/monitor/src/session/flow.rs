@@ -49,6 +49,9 @@ const DAEMON_WAIT: Duration = Duration::from_secs(1);
 const STORE_WAIT: Duration = Duration::from_secs(1);
 const ORPHAN_DEADLINE: Duration = Duration::from_secs(4);
 
+/// Prints lines where the user reads them.
+pub type Say = Box<dyn Fn(&[String]) + Send>;
+
 /// What a session gets from the process that it runs in.
 pub struct Setting {
     pub config: Config,
@@ -57,7 +60,7 @@ pub struct Setting {
     pub may_use_store: bool,
     /// Under `run`: the process that tells by its life whether the launch still runs.
     pub process: Option<(String, u32, u64)>,
-    pub say: Box<dyn Fn(&[String]) + Send>,
+    pub say: Say,
 }
 
 pub struct Session {

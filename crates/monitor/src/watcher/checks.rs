@@ -25,10 +25,13 @@ use crate::instructions::Tasks;
 /// By then the ranks have loaded their libraries, so the check finds those in memory and takes no CPU from the loader.
 const POSTPONEMENT: Duration = Duration::from_millis(100);
 
+/// A command, its folder and its variables.
+type Invocation = (Vec<String>, String, Environment);
+
 #[derive(Default)]
 pub struct Checks {
-    /// For each command, folder and variables: the setup, and whether it is refused.
-    done: Vec<((Vec<String>, String, Environment), (usize, bool))>,
+    /// For each way to start a task: the setup, and whether it is refused.
+    done: Vec<(Invocation, (usize, bool))>,
     /// Those that their tasks did not wait for. Until one is made, its setup holds only the program's path.
     postponed: Vec<(Instant, usize, Surroundings)>,
 }
