@@ -6,7 +6,7 @@ mod frozen;
 mod hazards;
 mod output;
 mod questions;
-mod store;
+pub mod store;
 
 use mpi_check_tests::*;
 

@@ -9,7 +9,7 @@ use mpi_check_tests::*;
 use super::*;
 
 /// Mounts one small file system on all hosts, as the store. It goes away with them.
-fn mount_store(cluster: &Cluster) -> String {
+pub fn mount_store(cluster: &Cluster) -> String {
     let (image, store) = (cluster.path("store.img"), cluster.path("store"));
     let make =
         format!("mkdir {store} && truncate -s 4M {image} && mkfs.ext4 -q -m0 {image} && losetup -f --show {image}");
@@ -23,10 +23,10 @@ fn mount_store(cluster: &Cluster) -> String {
 }
 
 /// The store is frozen until this is dropped or the test's process dies.
-struct Frost(Child);
+pub struct Frost(Child);
 
 impl Frost {
-    fn on(cluster: &Cluster, store: &str) -> Frost {
+    pub fn on(cluster: &Cluster, store: &str) -> Frost {
         let login = cluster.read(&cluster.path("hosts/login/pid"));
         let script =
             "exec 3<\"$0\" && fsfreeze -f /dev/fd/3 && { trap '' PIPE; echo frozen; cat; fsfreeze -u /dev/fd/3; }";

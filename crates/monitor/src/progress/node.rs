@@ -72,6 +72,14 @@ impl NodeWatch {
         since.map(|since| since.elapsed())
     }
 
+    pub fn sentinel_has_returned(&self) -> bool {
+        self.ranks.first().is_some_and(RankWatch::has_returned)
+    }
+
+    pub fn sentinel_begins_to_wait(&self) -> bool {
+        self.ranks.first().is_some_and(|sentinel| !sentinel.works() && sentinel.still_since().is_none())
+    }
+
     /// Looks at every rank, unless one turns out to move.
     pub fn look_for_motion(&mut self) {
         for index in 1..self.ranks.len() {

@@ -7,6 +7,7 @@ const SHORTEST_TICK: Duration = Duration::from_millis(250);
 /// CPU time for looks at all ranks: this much is earned in each `hang_after`, and this much can be saved up.
 const EARNED: Duration = Duration::from_millis(40);
 const SAVED: Duration = Duration::from_millis(400);
+const LONG_WAIT: Duration = Duration::from_secs(6);
 /// Where the site has turned `hang_after` off, hangs are still remembered for the verdict.
 const USUAL_HANG_AFTER: Duration = Duration::from_secs(120);
 
@@ -47,7 +48,9 @@ impl Schedule {
 
     pub fn is_full_look_due(&self, still: &Stillness) -> bool {
         let Some((followed, ago)) = still.followed else {
-            return self.credit > 0.0 || still.of_sentinel >= self.period() / 2;
+            // Short waits may use up only half of the savings, so that a real hang finds some left.
+            let kept = if still.of_sentinel < LONG_WAIT { SAVED.as_secs_f64() / 2.0 } else { 0.0 };
+            return self.credit > kept || still.of_sentinel >= self.period() / 2;
         };
         let has_hung = self.hang_after.is_some_and(|limit| still.of_node.is_some_and(|time| time >= limit));
         // Counters cover the whole time between two looks, so these can grow ever rarer.

@@ -53,8 +53,17 @@ impl ProgressWatch {
         let shared = Arc::clone(&stall);
         let watch = move || {
             let (node, schedule) = (NodeWatch::new(node, hang_after), Schedule::new(hang_after));
-            Watching { node, schedule, hang_after, tell, stall: shared, full_looks: None, is_told: false }
-                .run(&received);
+            Watching {
+                node,
+                schedule,
+                hang_after,
+                tell,
+                stall: shared,
+                full_looks: None,
+                is_told: false,
+                accounted: Instant::now(),
+            }
+            .run(&received);
         };
         if let Err(error) = thread::Builder::new().name("progress".into()).spawn(watch) {
             log::debug!("progress is not watched: {error}");
@@ -87,11 +96,14 @@ struct Watching<Tell> {
     /// The first and the last of the looks at all ranks, while they are followed.
     full_looks: Option<(Instant, Instant)>,
     is_told: bool,
+    /// When the schedule was last told of the time that has passed.
+    accounted: Instant,
 }
 
 impl<Tell: Fn(Progress)> Watching<Tell> {
     fn run(mut self, orders: &Receiver<Order>) {
         let (mut next_tick, mut idle_event) = (Instant::now() + FIRST_LOOK, None);
+        let mut is_second_look_due = false;
         loop {
             let first = match orders.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -116,9 +128,14 @@ impl<Tell: Fn(Progress)> Watching<Tell> {
                 if next_tick.elapsed() > self.schedule.tick().max(Duration::from_secs(2)) {
                     self.node.forget();
                 }
-                self.tick();
+                // A sentinel that has just begun to wait gets a second look soon, unless it goes on before.
+                let is_second = std::mem::take(&mut is_second_look_due);
+                if !is_second || !self.node.sentinel_has_returned() {
+                    self.tick();
+                }
+                is_second_look_due = !is_second && self.node.sentinel_begins_to_wait();
             }
-            next_tick = Instant::now() + self.schedule.tick();
+            next_tick = Instant::now() + self.schedule.tick() / if is_second_look_due { 4 } else { 1 };
         }
     }
 
@@ -137,7 +154,8 @@ impl<Tell: Fn(Progress)> Watching<Tell> {
             self.note_full_look();
         }
         self.judge(is_full);
-        self.schedule.account(self.schedule.tick(), if is_full { own_cpu_time() - before } else { Duration::ZERO });
+        let passed = std::mem::replace(&mut self.accounted, Instant::now()).elapsed();
+        self.schedule.account(passed, if is_full { own_cpu_time() - before } else { Duration::ZERO });
     }
 
     fn note_full_look(&mut self) {
@@ -166,7 +184,11 @@ impl<Tell: Fn(Progress)> Watching<Tell> {
         }
         if saw_all || still.is_none() {
             let sample = (has_hung || still >= Some(SHORTEST_STALL)).then(|| self.node.sample(Reason::Stall));
-            self.stall.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&sample);
+            let mut stall = self.stall.lock().unwrap_or_else(PoisonError::into_inner);
+            if std::mem::replace(&mut *stall, sample.clone()).is_some() != sample.is_some() {
+                log::debug!("the ranks {}", if sample.is_some() { "stand still" } else { "move" });
+            }
+            drop(stall);
             match (std::mem::replace(&mut self.is_told, has_hung), sample.filter(|_| has_hung)) {
                 (false, Some(sample)) => (self.tell)(Progress::Stalled(sample)),
                 (true, None) => (self.tell)(Progress::Moving),
