@@ -61,7 +61,11 @@ fn fortran_and_python_deadlocks_are_ended() {
         end";
     for stack in [OMPI4, MPICH4, IMPI].into_iter().filter(|stack| stack.is_installed()) {
         let program = Program::new("p.f90", fortran).mpi(stack).build();
-        cluster.run(format!("{} {program}", strict(stack, 2))).fails().says("rank 1 waits in MPI_Recv").says("p.f90:6");
+        cluster
+            .run(format!("LD_LIBRARY_PATH={}/lib {} {program}", stack.prefix(), strict(stack, 2)))
+            .fails()
+            .says("rank 1 waits in MPI_Recv")
+            .says("p.f90:6");
     }
     let python =
         "from mpi4py.MPI import COMM_WORLD as world; world.Recv(bytearray(1), 0) if world.rank else world.Barrier()";

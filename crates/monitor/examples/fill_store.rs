@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! fill_store STORE TEMPLATE failed|ok NODES   one step of 128 ranks on each node, as job 1
+//! fill_store STORE TEMPLATE hung NODES        the same, ended while each rank waits for the next
 //! fill_store STORE TEMPLATE gather NODES      the last parts of such a step, sent at once to a supervisor
 //! fill_store STORE TEMPLATE jobs COUNT        that many small jobs
 //! ```
@@ -18,9 +19,11 @@ use mpi_check_host::descriptors;
 use mpi_check_host::slurm::Scheduler;
 use mpi_check_model::SECOND;
 use mpi_check_model::config::Config;
+use mpi_check_model::frame::Frame;
 use mpi_check_model::record::{
-    Address, Ending, Exit, Header, Life, Node, NodeReport, RankReport, RankStatus, Record, StepKey,
+    Address, Ending, Exit, Header, Life, Node, NodeReport, RankReport, RankStatus, Record, StepKey, Stop,
 };
+use mpi_check_model::sample::{Envelope, RankGroup, Sample, Thread};
 use mpi_check_monitor::channel::{self, FromSession, Hub, Lines, ToSession};
 use mpi_check_monitor::session::{Plan, Session, Setting, Target};
 use mpi_check_store::Store;
@@ -47,7 +50,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn large_step(store: &Store, template: &Record, nodes: u32, kind: &str) -> Result<(), Box<dyn Error>> {
-    let fails = kind == "failed";
+    let (hangs, fails) = (kind == "hung", kind == "failed" || kind == "hung");
     let key = StepKey { job: "1".into(), ..template.header.key.clone() };
     let mut header = Record { nodes: Vec::new(), ending: None, ..template.clone() };
     header.header.key = key.clone();
@@ -56,6 +59,7 @@ fn large_step(store: &Store, template: &Record, nodes: u32, kind: &str) -> Resul
     let (setup, culprit) = (template.nodes[0].groups[0].setup, nodes * RANKS_PER_NODE / 2 + 5);
     let report = |rank: u32| {
         let (exit, lived, stderr) = match fails {
+            true if hangs => (Exit::Signal(9), 41 * SECOND, String::new()),
             true if rank == culprit => (Exit::Signal(11), 40 * SECOND, String::new()),
             true => (
                 Exit::Signal(9),
@@ -77,11 +81,23 @@ fn large_step(store: &Store, template: &Record, nodes: u32, kind: &str) -> Resul
     let part = |index: u32| {
         let ranks: Vec<RankReport> = (index * RANKS_PER_NODE..(index + 1) * RANKS_PER_NODE).map(report).collect();
         let (name, groups) = (format!("n{}", index + 1), Node::group(nodes, &ranks));
+        let sample = hangs.then(|| ring_of_receives(&name, &ranks, nodes * RANKS_PER_NODE));
         let node = Node { writer: name.clone(), name, complete: true, groups, ..Node::default() };
-        NodeReport { header: header.header.clone(), setups: header.setups.clone(), node, ..NodeReport::default() }
+        NodeReport {
+            header: header.header.clone(),
+            setups: header.setups.clone(),
+            node,
+            sample,
+            ..NodeReport::default()
+        }
     };
     let at = template.header.started + 42 * SECOND;
-    let ending = Ending { at, exit: Some(Exit::Code(if fails { 137 } else { 0 })), ..Ending::default() };
+    let ending = Ending {
+        at,
+        exit: Some(Exit::Code(if fails { 137 } else { 0 })),
+        stopped: hangs.then_some(Stop::Stuck),
+        ..Ending::default()
+    };
     if kind == "gather" {
         return gather(store, header.header.clone(), (0..nodes).map(part).collect(), ending);
     }
@@ -89,6 +105,33 @@ fn large_step(store: &Store, template: &Record, nodes: u32, kind: &str) -> Resul
     let mut step = Record { ending: Some(ending), ..store.load(&key)? };
     step.condense();
     Ok(store.finish(&key, &step)?)
+}
+
+fn ring_of_receives(node: &str, ranks: &[RankReport], world: u32) -> Sample {
+    let frame = |(function, module): (&str, &str)| Frame {
+        function: Some(function.into()),
+        module: Some(module.into()),
+        ..Frame::default()
+    };
+    let frames =
+        [("opal_progress", "libopen-pal.so"), ("MPI_Recv", "libmpi.so"), ("fetch_halo", "app"), ("main", "app")]
+            .map(frame)
+            .into();
+    let envelope = |own: &RankReport| Envelope { rank: own.rank, peer: Some((own.rank + 1) % world), tag: Some(77) };
+    let group = RankGroup {
+        ranks: ranks.iter().map(|own| own.rank).collect(),
+        nodes: vec![node.to_owned()],
+        threads: vec![Thread { frames, varying: 1, has_breakpoint: true, ..Thread::default() }],
+        still_for: 30 * SECOND,
+        envelopes: ranks.iter().map(envelope).collect(),
+        ..RankGroup::default()
+    };
+    Sample {
+        taken: ranks[0].life.1 + 40 * SECOND,
+        hang_after: Some(30 * SECOND),
+        groups: vec![group],
+        ..Sample::default()
+    }
 }
 
 /// Every node connects to a real session over the loopback device and stays, as its watcher would.

@@ -61,7 +61,7 @@ pub fn unfelt(memory: Option<&File>, thread: u32) -> io::Result<Option<Capture>>
     }
     let (pending, started) = (PendingSample::request(thread)?, Instant::now());
     loop {
-        if let Some((registers, stack)) = pending.wait(RECHECK) {
+        if let Some((registers, stack)) = pending.wait(RECHECK.max(started.elapsed() / 2)) {
             return Ok(Some(Capture { registers, stack, was_asleep: false }));
         }
         if let Ok(Some(capture)) = asleep() {

@@ -45,8 +45,8 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
     let found = culprit.as_ref().map(|culprit| wording::cause(&parsed, culprit));
     // An error that left the ranks waiting explains more than the wait, or than whoever then ended it.
     let has_stalled = waiting::has_stalled_on_error(&parsed);
-    let unexplained =
-        || outside::cause(&parsed, is_running).or_else(|| waiting::cause(step, true).filter(|_| is_running));
+    let hang = || waiting::cause(step, is_running).filter(|_| is_running || step.stopped() == Some(Stop::Stuck));
+    let unexplained = || hang().or_else(|| outside::cause(&parsed, is_running));
     let found = found.or_else(|| (!has_stalled).then(unexplained).flatten());
     rank_launch_problems(&mut problems, found.as_ref(), catalogue, outcome);
 

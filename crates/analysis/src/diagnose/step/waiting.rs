@@ -192,7 +192,8 @@ pub fn cause(step: &Record, is_running: bool) -> Option<Observation> {
             Observation::new("start-up-hang", Role::Cause, confidence, format!("all ranks {wait} in MPI_Init"))
         }
         Assessment::Deadlock(Confidence::Certain) => {
-            let summary = format!("it {is} deadlocked, and more time will not help");
+            let help = if is_running { "will not help" } else { "would not have helped" };
+            let summary = format!("it {is} deadlocked, and more time {help}");
             Observation::new("deadlock", Role::Cause, Confidence::Certain, summary)
         }
         Assessment::Deadlock(confidence) => {

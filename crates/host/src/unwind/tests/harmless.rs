@@ -1,8 +1,9 @@
 //! Looking at a process changes nothing for it.
 
+use std::collections::HashSet;
 use std::process::Command;
 
-use mpi_check_tests::{Program, wait_until};
+use mpi_check_tests::{MPICH4, Program, wait_until};
 use rustix::process::Signal;
 
 use super::{Running, unwinder};
@@ -24,6 +25,23 @@ fn taking_stacks_loses_no_signal_and_interrupts_no_wait() {
         let waiting = live.stack(ids[1]).unwrap();
         assert!(waiting.frames.iter().any(|frame| frame.function.as_deref() == Some("wait_for_ever")));
     }
+    assert_eq!(process.finish().code(), Some(0));
+}
+
+#[test]
+fn two_hundred_looks_break_no_fragile_system_call() {
+    let (folder, program) =
+        (tempfile::tempdir().unwrap(), Program::file("fragile.c").mpi(MPICH4).flags("-pthread").build());
+    let mut process = Running::start(Command::new(program).arg("finalize").current_dir(&folder));
+    assert_eq!(process.lines().next().unwrap(), "working");
+    let (mut live, mut functions) = (LiveProcess::new(&unwinder(), process.pid()), HashSet::new());
+    for thread in threads::list(process.pid()).repeat(200) {
+        functions.extend(live.stack(thread).unwrap().frames.into_iter().filter_map(|frame| frame.function));
+    }
+    for function in ["reads", "accepts", "writes", "computes_and_waits"] {
+        assert!(functions.contains(function), "{functions:?}");
+    }
+    std::fs::write(folder.path().join("end"), "").unwrap();
     assert_eq!(process.finish().code(), Some(0));
 }
 
