@@ -33,8 +33,13 @@ fn deadlocks_of_every_shape_are_told_and_ended_under_every_stack() {
         ("finalize", &["rank 1 is already in MPI_Finalize", "rank 0 waits in MPI_Probe"]),
     ];
     for (turn, stack) in stacks().into_iter().enumerate() {
+        // Across nodes, Open MPI 4 lets a rank out of MPI_Finalize alone.
         let launch = |(index, (shape, _))| {
-            cluster.spawn(format!("{} {} {shape}", strict(stack, 1 + (turn + index) % 2), waits(stack)))
+            cluster.spawn(format!(
+                "{} {} {shape}",
+                strict(stack, if shape == "finalize" { 1 } else { 1 + (turn + index) % 2 }),
+                waits(stack)
+            ))
         };
         for (job, (_, words)) in shapes.into_iter().enumerate().map(launch).collect::<Vec<_>>().into_iter().zip(shapes)
         {

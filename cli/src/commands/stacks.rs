@@ -6,6 +6,7 @@ use anyhow::{Context as _, bail};
 use mpi_check_analysis::stacks::{Activity, Assessment, Snapshot, StackGroup, assess};
 use mpi_check_model::record::{JobSpec, Record};
 use mpi_check_monitor::jobs::Jobs;
+use mpi_check_monitor::symbols;
 use serde_json::json;
 
 use super::Context;
@@ -35,7 +36,11 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
             jobs.sample(&mut sampled).or_else(|error| if sampled.samples.is_empty() { Err(error) } else { Ok(()) })?;
             (step, sampled.samples)
         }
-        (None, Some(step)) => (step, step.samples.clone()),
+        (None, Some(step)) => {
+            let mut saved = step.clone();
+            symbols::add_lines(&mut saved);
+            (step, saved.samples)
+        }
         (None, None) => {
             bail!("job {} has ended, and no stacks were taken while it ran; try `mpi-check explain {0}`", arguments.job)
         }

@@ -58,7 +58,10 @@ pub fn complete<'s>(
         own_logs::find(record, signatures());
     }
     record.condense();
-    symbols::add_lines(record);
+    // A step that went well must not wait for that.
+    if record.ending.as_ref().is_some_and(|ending| ending.exit != Some(Exit::Code(0))) {
+        symbols::add_lines(record);
+    }
 }
 
 /// The nodes whose state is worth asking for. One that Slurm has given up on may still have reported.

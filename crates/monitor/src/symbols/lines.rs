@@ -17,7 +17,7 @@ use rustix::fs::MemfdFlags;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 
 const MOST_MEMORY: u64 = 1 << 30;
-const TIMEOUT: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Gives file and line to the program's own frames in the record's samples. Where that fails, they keep their names.
 pub fn add_lines(record: &mut Record) {
