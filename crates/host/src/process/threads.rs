@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mpi_check_model::sample::ThreadState;
 use procfs::FromRead;
-use procfs::process::{Io, Schedstat, Stat};
+use procfs::process::{Io, Schedstat, Stat, StatFlags};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -26,10 +26,11 @@ fn ticks(count: u64) -> Duration {
     Duration::from_millis(count.saturating_mul(1000) / procfs::ticks_per_second())
 }
 
-/// `None` once the thread has ended.
+/// `None` once the thread is ending.
 pub fn status(thread: u32) -> Option<Status> {
     let stat = Stat::from_file(format!("/proc/{thread}/task/{thread}/stat")).ok()?;
     let state = match stat.state {
+        _ if stat.flags & StatFlags::PF_EXITING.bits() != 0 => return None,
         'R' => ThreadState::Running,
         'D' => ThreadState::Disk,
         'T' | 't' => ThreadState::Stopped,

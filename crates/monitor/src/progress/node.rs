@@ -38,10 +38,11 @@ impl NodeWatch {
 
     /// Whether a rank has just ended, which is no sign that the others have moved.
     pub fn is_ending(&self) -> bool {
+        let has_ended =
+            |rank: &RankWatch| threads::list(rank.rank.pid).into_iter().all(|id| threads::status(id).is_none());
         self.last_loss.is_some_and(|at| at.elapsed() < TEARDOWN)
-            || self.ranks.first().is_none_or(|sentinel| {
-                threads::list(sentinel.rank.pid).into_iter().all(|id| threads::status(id).is_none())
-            })
+            || self.ranks.is_empty()
+            || self.ranks.iter().any(has_ended)
     }
 
     pub fn set_ranks(&mut self, living: Vec<RankProcess>) {

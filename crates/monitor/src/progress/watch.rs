@@ -19,6 +19,8 @@ use super::schedule::{Schedule, Stillness};
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 /// The time between the two looks that answer a request.
 const REQUEST_SPAN: Duration = Duration::from_millis(1100);
+/// Ranks that are cancelled seem to move for a moment, as in a signal handler.
+const DYING: Duration = Duration::from_millis(300);
 /// A stall that has lasted this long is remembered for the verdict.
 const SHORTEST_STALL: Duration = Duration::from_millis(1500);
 
@@ -179,8 +181,11 @@ impl<Tell: Fn(Progress)> Watching<Tell> {
     fn judge(&mut self, saw_all: bool) {
         let still = self.node.still_since().map(|since| since.elapsed());
         let has_hung = self.hang_after.is_some_and(|limit| still.is_some_and(|time| time >= limit));
-        if still.is_none() && self.node.is_ending() {
-            return;
+        if still.is_none() && self.stall.lock().is_ok_and(|stall| stall.is_some()) {
+            thread::sleep(DYING);
+            if self.node.is_ending() {
+                return;
+            }
         }
         if saw_all || still.is_none() {
             let sample = (has_hung || still >= Some(SHORTEST_STALL)).then(|| self.node.sample(Reason::Stall));

@@ -14,7 +14,7 @@ use mpi_check_host::process::output::file_tail;
 use mpi_check_host::slurm::Scheduler;
 use mpi_check_model::config::Config;
 use mpi_check_model::record::{Control, Ending, Exit, LAUNCHER_STEP, Record, Stop};
-use mpi_check_model::sample::Reason;
+use mpi_check_model::sample::{Reason, Sample};
 use mpi_check_protocol::{Micros, Mode, Stream, now};
 use rustix::process::Signal;
 
@@ -112,6 +112,8 @@ struct Flow {
     /// Reviewing a huge step must not take up all our time.
     review_cost: Duration,
     stopped: Option<(Stop, Micros)>,
+    /// The samples for which it was ended. Later ones may show only how its ranks died.
+    deciding_samples: Vec<Sample>,
     is_over: bool,
     is_orphan: bool,
     end: Option<(Ending, Instant)>,
@@ -143,6 +145,7 @@ impl Flow {
             signs_due: None,
             review_cost: Duration::ZERO,
             stopped: None,
+            deciding_samples: Vec::new(),
             is_over: false,
             is_orphan: false,
             end: None,
@@ -330,7 +333,10 @@ impl Flow {
                 Action::SayItMoves => {
                     (self.setting.say)(&[format!("job {} moves again", self.nodes.record(&self.plan.record).name())])
                 }
-                Action::Cancel { why, by_force } => self.cancel(why, by_force),
+                Action::Cancel { why, by_force } => {
+                    sampled.iter().for_each(|record| self.deciding_samples.clone_from(&record.samples));
+                    self.cancel(why, by_force);
+                }
                 Action::AskTimeLimit => self.ask_time_limit(),
             }
         }
@@ -478,6 +484,9 @@ impl Flow {
         }
         let Setting { config, scheduler, say, .. } = &self.setting;
         let mut record = self.nodes.last_record(&self.plan.record);
+        if ending.stopped == Some(Stop::Stuck) {
+            record.samples.clone_from(&self.deciding_samples);
+        }
         let signatures = || self.signatures.get_or_init(|| Signatures::load_or_built_in(config));
         conclusion::complete(&mut record, ending, config, scheduler, signatures);
         let mut judged = conclusion::judge(&record, &self.plan.said, signatures);
