@@ -31,10 +31,12 @@ int main(int argc, char **argv) {
     int rank, size, provided, done = 0;
     pthread_t worker;
     MPI_Request request;
+    MPI_Comm copy;
     alarm(600);
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
+    MPI_Comm_dup(WORLD, &copy);
     MPI_Barrier(WORLD);
     printf("%d %d\n", rank, getpid());
     fflush(stdout);
@@ -43,7 +45,7 @@ int main(int argc, char **argv) {
     if (IS("receives")) fetch_halo(next);
     if (IS("sends")) MPI_Ssend(&value, 1, MPI_INT, next, 0, WORLD);
     if (IS("barrier") && odd) fetch_halo(0);
-    if (IS("collectives") && odd) MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, WORLD);
+    if (IS("collectives") && odd) MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, copy);
     if (IS("finalize") && odd) return MPI_Finalize();
     if (IS("finalize")) MPI_Probe(1, 0, WORLD, MPI_STATUS_IGNORE);
     if (IS("requests") || IS("polls") || IS("naps")) MPI_Irecv(&value, 1, MPI_INT, next, 0, WORLD, &request);
