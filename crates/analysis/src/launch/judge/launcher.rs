@@ -128,7 +128,8 @@ pub fn check_spread(launch: &Launch, placements: &[Placement]) -> Option<Problem
     let host = hosts.first().copied().unwrap_or("one host");
     let size = launch.tasks.or(launches.ranks).or_else(|| rank_of(first.environment)?.1)?;
     let seen = RankSet::union(ranks.iter().map(|placed| &placed.ranks));
-    if !seen.is_empty() && seen.len() < size.into() {
+    // Those that were not seen may run elsewhere, unless the launcher can only fork.
+    if !forks && seen.len() < size.into() && !seen.is_empty() {
         return None;
     }
     let fix = match forks {
