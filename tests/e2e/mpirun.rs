@@ -72,8 +72,8 @@ fn under_salloc_the_launchers_own_srun_gives_the_verdict() {
         // Open MPI would start ranks on the login host too.
         let remote = if stack.family == "openmpi" { "--host n1:2,n2:2" } else { "" };
         let ran =
-            cluster.run(format!("salloc {TWO_BY_TWO} {} {remote} -n 4 {} segv 3", stack.mpiexec(), stack.faults()));
-        ran.fails().says("rank 3 on n2");
+            cluster.run(format!("salloc {TWO_BY_TWO} {} {remote} -n 4 {} kill 3", stack.mpiexec(), stack.faults()));
+        ran.fails().says("rank 3 on n2 was killed");
         assert_cause(&last_cause(&cluster), "rank-crash", Some(3));
     }
 }

@@ -345,6 +345,10 @@ impl Flow {
     /// The round of samples that is out, or else a new one.
     fn sample(&mut self, reason: Reason) -> &mut Sampling {
         self.sampling.get_or_insert_with(|| {
+            // `explain` must find what the launcher printed. It is stored only now, as a healthy step prints without end.
+            if reason != Reason::Asked && !self.plan.record.launcher_output.is_empty() {
+                self.recorder.write_header(self.plan.record.clone());
+            }
             self.nodes.ask_for_samples(reason);
             Sampling::new(self.nodes.peers().count())
         })
