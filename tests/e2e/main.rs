@@ -20,6 +20,7 @@ mod libraries;
 mod manual;
 mod mpirun;
 mod packages;
+mod peers;
 mod progress;
 mod records;
 mod repair;

@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     let old = match arguments.other {
         Some(_) => telling(&arguments.job, Some(&new))?,
         None => history::last_success(&jobs.store, &new, &signatures).with_context(|| {
-            let program = new.main_setup().map_or("its program", |setup| &setup.program.name);
+            let program = new.main_setup().map_or("its program", |setup| setup.program.title());
             format!("no recent record shows {program} working before job {}; name two jobs to compare them", new.name())
         })?,
     };

@@ -85,7 +85,7 @@ fn row(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
         explain_job::judge(&read, jobs, signatures, |step| explain_job::controllers_outcome(step, jobs), is_running);
     let JobVerdict { step, verdict, failed_steps } =
         judged.inspect_err(|error| render::say(&[error.to_string()])).ok()??;
-    let program = step.main_setup().map(|setup| file_name(&setup.program.name).to_owned());
+    let program = step.main_setup().map(|setup| file_name(setup.program.title()).to_owned());
     Some(Row {
         job: step.header.key.job_name().to_owned(),
         cluster: step.header.key.cluster.clone(),

@@ -1,5 +1,6 @@
 //! The checks of `doctor`: one file for each thing that it examines.
 
+mod access;
 mod check;
 mod config;
 mod julia;
@@ -23,6 +24,7 @@ pub fn examine(named: Option<&Path>, environment: &Environment, directory: &Path
     let slurm = plugin::examine(line.as_ref(), environment, &mut checks);
     let config = config::examine(named, line.as_ref(), &mut checks);
     checks.push(store::examine(&config));
+    checks.extend(access::examine());
     let shell = shell::Shell::examine(&config, environment, directory);
     let types = if slurm.has_srun { pmi::examine(&shell.stacks, environment, &mut checks) } else { Vec::new() };
     let trial = with_job.then(|| trial::run(&shell, &slurm, &types, &config));

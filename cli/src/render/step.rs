@@ -91,7 +91,7 @@ pub fn facts(step: &Record, is_running: bool) -> Vec<(&'static str, String)> {
 }
 
 pub fn command(step: &Record) -> String {
-    let program = || step.main_setup().map(|setup| setup.program.name.clone()).unwrap_or_default();
+    let program = || step.main_setup().map(|setup| setup.program.title().to_owned()).unwrap_or_default();
     if step.header.launch.line.is_empty() { program() } else { shell_line(&step.header.launch.line) }
 }
 

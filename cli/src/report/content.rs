@@ -102,6 +102,7 @@ fn software(step: &Record, is_running: bool) -> Vec<Block> {
     let mut facts = vec![("Command", render::step::command(step))];
     let Some(setup) = step.main_setup() else { return vec![Block::Facts(facts)] };
     facts.extend(setup.program.path.clone().map(|path| ("Program", path)));
+    facts.extend(setup.program.script.clone().map(|script| ("Script", script)));
     facts.push(("Directory", setup.directory.clone()));
     facts.extend(step.header.job.partition.clone().map(|partition| ("Partition", partition)));
     facts.extend(render::step::facts(step, is_running).into_iter().take(QUOTED * 2));

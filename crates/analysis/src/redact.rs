@@ -83,8 +83,10 @@ impl Redactor {
         words.push((step.header.key.cluster.clone(), "CLUSTER".to_owned()));
 
         let programs = step.setups.iter().map(|setup| &setup.program).chain(&step.header.launch.launcher);
-        let files: Vec<&str> =
-            programs.flat_map(|program| program.path.iter().chain([&program.name])).map(String::as_str).collect();
+        let files: Vec<&str> = programs
+            .flat_map(|program| program.path.iter().chain(&program.script).chain([&program.name]))
+            .map(String::as_str)
+            .collect();
         let parents = files.iter().filter_map(|file| Some(file.rsplit_once('/')?.0));
         let folders = step.setups.iter().map(|setup| setup.directory.as_str()).chain(parents).chain([home]);
         let mut known_folders: Vec<String> =

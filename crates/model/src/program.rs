@@ -13,6 +13,9 @@ use crate::workload::Workload;
 pub struct Program {
     /// As the user spelled it, behind any wrappers such as `env` and `taskset`.
     pub name: String,
+    /// For Python, the script or the module that it runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub script: Option<String>,
     /// `None` if it was not found.
     pub path: Option<String>,
     pub kind: Kind,
@@ -203,6 +206,11 @@ pub enum Fault {
 }
 
 impl Program {
+    /// What its user would say that it is: the script, where Python runs one.
+    pub fn title(&self) -> &str {
+        self.script.as_ref().unwrap_or(&self.name)
+    }
+
     /// What it is known to start.
     pub fn workload(&self) -> Option<Workload> {
         self.starts_mpi.then_some(Workload::Mpi)

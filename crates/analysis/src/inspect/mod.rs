@@ -12,6 +12,7 @@ mod loader;
 mod observe;
 mod predict;
 mod probe;
+mod script;
 mod stack;
 
 pub use inspector::Inspector;
@@ -20,3 +21,4 @@ pub use launcher::read_line;
 pub use linkage::{Abi, is_mpi_symbol};
 pub use observe::may_be_mpi;
 pub use predict::{script_interpreter, why_no_program};
+pub use script::python_script;

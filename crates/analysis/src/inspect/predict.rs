@@ -12,6 +12,7 @@ use super::command::{Task, Wrapper};
 use super::elf::{Object, Reader, Unfit, architecture};
 use super::launcher::{kind_by_name, read_line};
 use super::loader::{Closure, Failure, File};
+use super::script::python_script;
 use super::{Inspector, ProcessContext, host, linkage};
 
 /// More wrappers and launchers around one program than anyone types.
@@ -30,6 +31,7 @@ impl Inspector<'_> {
     fn predict_task(&self, task: &Task, depth: usize) -> Program {
         let Some(name) = task.command.first().filter(|_| depth < MAX_DEPTH) else { return Program::default() };
         let mut program = self.context(Path::new("/"), &task.environment, &task.directory).predict(name);
+        program.script = python_script(&task.command);
         if program.kind == Kind::Launcher {
             let tasks = read_line(&mut program, task).map_or(Vec::new(), |(_, tasks)| tasks);
             if let Some(launches) = &mut program.launches {

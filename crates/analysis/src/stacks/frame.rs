@@ -27,6 +27,7 @@ impl FrameExt for Frame {
         KNOWN.system_libraries.has(self.library())
             || KNOWN.system_functions.has(self.function.as_deref())
             || (self.module.is_none() && KNOWN.system_sources.has(self.file.as_deref()))
+            || KNOWN.python_sources.has(self.file.as_deref())
     }
 
     fn is_own(&self) -> bool {
@@ -41,6 +42,8 @@ impl FrameExt for Frame {
         let function = self.function.as_deref()?.trim_end_matches('_').to_ascii_lowercase();
         let name = ["mpi_", "pmpi_", "pmpir_"].iter().find_map(|prefix| function.strip_prefix(prefix));
         let name = name.or_else(|| function.strip_prefix("ompi_")?.strip_suffix("_f"))?;
+        // A script may give its functions any name.
+        let name = Some(name).filter(|_| self.line.is_none() || !KNOWN.python_libraries.has(self.library()))?;
         let bindings = ["_f08ts", "_f08", "_fts", "_f", "_c"];
         Some(bindings.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name).to_owned())
     }

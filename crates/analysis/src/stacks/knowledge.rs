@@ -27,6 +27,10 @@ pub struct Knowledge {
     pub sleep_functions: Names,
     pub file_functions: Names,
     pub device_libraries: Names,
+    pub python_libraries: Names,
+    pub python_loops: Names,
+    pub python_glue: Names,
+    pub python_sources: Names,
 }
 
 pub static KNOWN: LazyLock<Knowledge> = LazyLock::new(|| built_in!("stacks"));

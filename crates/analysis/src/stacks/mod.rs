@@ -4,9 +4,11 @@ mod activity;
 mod assess;
 mod call;
 mod core_file;
+mod envelope;
 mod frame;
 mod knowledge;
 mod printed;
+mod python;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -17,6 +19,8 @@ pub use call::{
     is_binding, is_collective, is_transferring, mpi_call, mpi_entry, own_frames, place, polling_call, reaches_outside,
 };
 pub use core_file::why_no_core;
+pub use envelope::{EnvelopeArguments, is_c_function_of};
 pub use frame::FrameExt;
 pub use printed::parse_backtrace;
+pub use python::{is_interpreter, with_python_frames};
 pub use snapshot::{Snapshot, StackGroup};

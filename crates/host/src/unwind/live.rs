@@ -121,6 +121,14 @@ impl LiveProcess {
         self.calls(memory.as_ref(), &Capture::read(memory.as_ref(), registers, false))
     }
 
+    /// For reading more of a thread than its frames. The thread does not feel it.
+    pub(super) fn unnamed_stack(&mut self, thread: u32) -> Option<(File, Capture, Vec<Call>)> {
+        let memory = self.memory()?;
+        let capture = capture::unfelt(Some(&memory), thread).ok()??;
+        let calls = self.calls(Some(&memory), &capture).ok()?;
+        Some((memory, capture, calls))
+    }
+
     /// `None` where it is refused. A running thread's sample then still holds the top of its stack.
     fn memory(&self) -> Option<File> {
         File::open(format!("/proc/{}/mem", self.pid)).ok()

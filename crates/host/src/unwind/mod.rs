@@ -1,16 +1,21 @@
 //! Call stacks with function, file and line: from a live process, a core file, a tracer or a printed backtrace.
 
+mod access;
 mod arch;
+mod arguments;
 mod binary;
 mod capture;
+mod copies;
 mod core_file;
 mod debug_info;
 mod files;
 mod find_core;
+mod frame_rules;
 mod live;
 mod perf;
 mod printed;
 mod ptrace;
+mod python;
 mod search;
 mod symbols;
 #[cfg(test)]
@@ -19,10 +24,13 @@ mod tracer;
 mod unwinder;
 mod walk;
 
+pub use access::Access;
+pub use arguments::{ArgumentReader, Arguments};
 pub use debug_info::DebugInfo;
 pub use find_core::{CoreSearch, find_core};
 pub use live::{LiveProcess, Stack};
 pub use perf::{Breakpoint, idle_event};
 pub use printed::LoadedModule;
+pub use python::{Interpreter, PythonStack};
 pub use tracer::Tracer;
 pub use unwinder::{Crash, Unwinder};

@@ -29,5 +29,6 @@ impl Record {
 /// `srun TOKEN=x ./app` takes the assignment for the program.
 fn mask_program(program: &mut Program) {
     mask_command(std::slice::from_mut(&mut program.name));
+    mask_command(program.script.as_mut_slice());
     program.launches.iter_mut().flat_map(|launches| &mut launches.programs).for_each(mask_program);
 }

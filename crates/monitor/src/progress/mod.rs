@@ -2,6 +2,7 @@
 //!
 //! While any rank moves, only that one is looked at. Once it stands still all are, until one of them moves.
 
+mod details;
 mod node;
 mod rank;
 mod schedule;

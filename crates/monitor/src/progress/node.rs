@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use mpi_check_host::process::threads;
-use mpi_check_host::unwind::Unwinder;
+use mpi_check_host::unwind::{ArgumentReader, Unwinder};
 use mpi_check_model::now;
 use mpi_check_model::sample::{Reason, Sample};
 use mpi_check_model::workload::RankProcess;
@@ -20,6 +20,7 @@ pub struct NodeWatch {
     name: String,
     hang_after: Option<Duration>,
     unwinder: Unwinder,
+    arguments: ArgumentReader,
     /// The first is the sentinel: the one that was last seen to move.
     ranks: Vec<RankWatch>,
     /// `Some` while all ranks are followed.
@@ -29,7 +30,15 @@ pub struct NodeWatch {
 
 impl NodeWatch {
     pub fn new(name: String, hang_after: Option<Duration>) -> NodeWatch {
-        NodeWatch { name, hang_after, unwinder: symbols::unwinder(), ranks: Vec::new(), traffic: None, last_loss: None }
+        NodeWatch {
+            name,
+            hang_after,
+            unwinder: symbols::unwinder(),
+            arguments: ArgumentReader::default(),
+            ranks: Vec::new(),
+            traffic: None,
+            last_loss: None,
+        }
     }
 
     pub fn has_ranks(&self) -> bool {
@@ -128,7 +137,8 @@ impl NodeWatch {
     }
 
     /// What the last look at all ranks saw.
-    pub fn sample(&self, reason: Reason) -> Sample {
+    pub fn sample(&mut self, reason: Reason) -> Sample {
+        self.ranks.iter_mut().for_each(|rank| rank.read_details(&mut self.arguments));
         let mut sample = Sample {
             taken: now(),
             reason,

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use mpi_check_analysis::stacks::{Activity, activities};
 use mpi_check_host::process::threads::{self, Work};
-use mpi_check_host::unwind::{LiveProcess, Unwinder};
+use mpi_check_host::unwind::{ArgumentReader, LiveProcess, Unwinder};
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::sample::{RankGroup, Thread, ThreadState, Unreadable};
 use mpi_check_model::workload::RankProcess;
 
+use super::details::Details;
 use super::thread::{Look, ThreadWatch};
 
 /// A second's worth of what a library's timers and the kernel's housekeeping cause in a rank that only waits.
@@ -31,6 +32,7 @@ pub struct RankWatch {
     pub rank: RankProcess,
     process: LiveProcess,
     threads: Vec<ThreadWatch>,
+    details: Details,
     work: Work,
     looked: Instant,
     /// The first of the looks between which it has not moved. `None` unless there were two.
@@ -44,6 +46,7 @@ impl RankWatch {
             rank,
             process,
             threads: Vec::new(),
+            details: Details::default(),
             work: Work::default(),
             looked: Instant::now(),
             still_since: None,
@@ -110,10 +113,16 @@ impl RankWatch {
         self.looked = Instant::now();
     }
 
+    /// Adds to the last look what only a sample needs.
+    pub fn read_details(&mut self, reader: &mut ArgumentReader) {
+        self.details.read_python(self.rank.pid, &self.threads);
+        self.details.read_envelope(reader, (&self.rank, &mut self.process), &self.threads, self.still_since);
+    }
+
     /// What the last look saw. Data has been seen to move on the node until `quiet_since`.
     pub fn report(&self, node: &str, quiet_since: Option<Instant>) -> Result<RankGroup, Unreadable> {
         let ranks = RankSet::one(self.rank.rank);
-        let all: Vec<Thread> = self.threads.iter().map(|thread| thread.seen.clone()).collect();
+        let all: Vec<Thread> = self.threads.iter().map(|thread| self.details.thread(thread)).collect();
         // Without the stack of a thread that runs, nobody can say what the rank does.
         let is_unknown =
             |thread: &&ThreadWatch| thread.id == self.rank.pid || thread.seen.state == ThreadState::Running;
@@ -136,7 +145,7 @@ impl RankWatch {
             threads: all.iter().filter(|thread| places.insert(thread.place())).cloned().collect(),
             still_for: since.map_or(0, |since| since.elapsed().as_micros() as u64),
             digest: digests.fold(0, u32::wrapping_add),
-            envelopes: Vec::new(),
+            envelopes: Vec::from_iter(self.details.envelope),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mpi_check_analysis::inspect::{Inspector, may_be_mpi};
+use mpi_check_analysis::inspect::{Inspector, may_be_mpi, python_script};
 use mpi_check_host::process::output::OutputFile;
 use mpi_check_host::process::{self, Pid};
 use mpi_check_model::launch::Basis;
@@ -117,7 +117,7 @@ impl Seen<'_, '_> {
         if let Some((.., program)) =
             self.known.0.iter().find(|known| known.0 == self.executable && known.1 == libraries)
         {
-            return Some(program.clone());
+            return Some(Program { script: self.script(), ..program.clone() });
         }
         let program = Some(self.observe(&mapped)).filter(|program| program.workload().is_some())?;
         self.known.0.push((self.executable.clone(), libraries, program.clone()));
@@ -131,6 +131,14 @@ impl Seen<'_, '_> {
     }
 
     fn observe(&mut self, mapped: &[PathBuf]) -> Program {
-        self.inspector.observe(&self.root(), &self.executable, mapped, &process::environment(&self.process))
+        let environment = process::environment(&self.process);
+        Program {
+            script: self.script(),
+            ..self.inspector.observe(&self.root(), &self.executable, mapped, &environment)
+        }
+    }
+
+    fn script(&self) -> Option<String> {
+        python_script(&self.process.cmdline().ok()?)
     }
 }

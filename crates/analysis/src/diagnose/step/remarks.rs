@@ -60,7 +60,7 @@ fn shared_memory(step: &Record) -> Option<Observation> {
 
 fn unused_tasks(step: &Record) -> Option<Observation> {
     let tasks = step.header.job.unused_tasks.filter(|&tasks| tasks > 1)?;
-    let program = &step.setups.iter().find(|setup| setup.program.starts_mpi)?.program.name;
+    let program = step.setups.iter().find(|setup| setup.program.starts_mpi)?.program.title();
     let summary =
         format!("the job asked for {tasks} tasks, but started {program} without srun or mpirun, so it ran as one rank");
     Some(Observation::new(NO_LAUNCHER, Role::Warning, Confidence::Likely, summary))
