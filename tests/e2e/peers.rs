@@ -75,8 +75,8 @@ fn python_ranks_are_shown_at_their_lines() {
     let found = waits(&cluster, OMPI4, "/usr/bin/python3 -u -m mpi4py halo.py".into(), words);
     assert_eq!(found[0], json!(["0", "MPI_Recv", 1, 77]));
     let job = cluster.last_job();
-    for command in ["explain", "stacks", "report"] {
-        cluster.run(format!("mpi-check {command} {job}")).prints("fetch_halo (halo.py:4)");
+    for command in [format!("explain {job}"), format!("stacks {job}"), format!("report {job} && cat *.html")] {
+        cluster.run(format!("mpi-check {command}")).prints("fetch_halo (halo.py:4)");
     }
     cluster.run("mpi-check list").prints("halo.py").omits("python3");
 }

@@ -1,16 +1,20 @@
 //! The arguments of an MPI call that has not returned, read from where the library's own code has put them.
 //!
-//! That needs no debug information, and does not depend on the program's language or on how it computed them.
+//! That needs no debug information, and does not depend on the program's language or on how it computed them. Those
+//! that the library has not kept are looked for in its callers.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use addr2line::gimli;
 use iced_x86::Register;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
+use super::arch;
 use super::binary::Binary;
-use super::copies::{ARGUMENTS, Copies, PRESERVED, Place, Value};
+use super::capture::Capture;
+use super::copies::{ARGUMENTS, Code, Copies, PRESERVED, Place, Value};
 use super::frame_rules::{FrameRules, saved_at};
 use super::live::LiveProcess;
 use super::walk::Call;
@@ -20,7 +24,6 @@ const OPEN_MPI_TRANSPORT: (&str, u64) = ("mca_pml", 32);
 const OPEN_MPI_WORLD: &str = "ompi_mpi_comm_world";
 
 /// The low halves of a call's arguments. They may be anything of the user's, so they are never stored.
-#[derive(Clone, PartialEq, Eq)]
 pub struct Arguments {
     /// The path of the library that was called.
     pub library: String,
@@ -33,8 +36,7 @@ pub struct Arguments {
 /// Remembers what it has learned of libraries, so that one serves all ranks of a node.
 #[derive(Default)]
 pub struct ArgumentReader {
-    /// By build, and by the start and the return address of each function on the way.
-    copies: HashMap<Vec<(String, u64, u64)>, Option<Copies>>,
+    copies: HashMap<Path, Option<Copies>>,
     variables: HashMap<(String, &'static str), Option<Variable>>,
 }
 
@@ -45,7 +47,15 @@ enum Variable {
     Through(u64),
 }
 
-type Memory<'a> = &'a dyn Fn(u64) -> Option<u64>;
+/// The build, the start and the return address of each function that arguments were followed through.
+type Path = Vec<(String, u64, u64)>;
+
+/// A thread at one moment, and its process's memory now.
+struct Frames {
+    memory: File,
+    capture: Capture,
+    calls: Vec<Call>,
+}
 
 impl ArgumentReader {
     /// Of the outermost call of a wanted C function in a thread, which does not feel that. Only x86-64 gives any.
@@ -54,77 +64,118 @@ impl ArgumentReader {
             return None;
         }
         let (memory, capture, calls) = process.unnamed_stack(thread)?;
-        let word = |address: u64| {
-            let mut bytes = [0; 8];
-            memory.read_exact_at(&mut bytes, address).ok().map(|()| u64::from_ne_bytes(bytes))
-        };
-        // Saved registers are taken from the copy alone, as the innermost frames have changed since.
-        let register = |depth: usize, register: Register| match register {
-            Register::RSP => Some(calls[depth].stack_pointer),
-            _ => {
-                let (_, number) = PRESERVED.iter().find(|(preserved, _)| *preserved == register)?;
-                capture.word(saved_at(&calls[..=depth], gimli::Register(*number))?)
-            }
-        };
+        let stack = Frames { memory, capture, calls };
+        let calls = &stack.calls;
         let (depth, entry) = (1..calls.len().saturating_sub(1))
             .rev()
             .find_map(|depth| Some((depth, entry_of(&calls[depth], &calls[depth + 1], wanted)?)))?;
-        if calls[..=depth].iter().any(|call| call.interrupted) {
+        if calls.iter().any(|call| call.interrupted) {
             return None;
         }
         let mut path = Vec::new();
-        let outer = self.follow(&mut path, Copies::at_entry(), &calls[depth], entry)?;
+        let outer = self.follow(&mut path, Copies::at_entry(), &calls[depth], entry, Code::Library).unwrap_or_default();
         // Open MPI leaves peer and tag to its transport, which keeps them in the request that it waits for.
         let inner = self
-            .transport_entry(&calls[depth], &calls[depth - 1], &word)
-            .and_then(|entry| self.follow(&mut path, outer.passed_on(), &calls[depth - 1], entry));
-
-        let mut found: [Vec<u32>; ARGUMENTS] = Default::default();
-        for (at, copies) in [(depth, outer), (depth - 1, inner.unwrap_or_default())] {
-            let frame = calls[at].stack_pointer..calls[at + 1].stack_pointer + 8 * ARGUMENTS as u64;
-            for (place, value) in copies.0 {
-                let Value::Argument(index) = value else { continue };
-                let read = match place {
-                    Place::Register(name, part) => register(at, name).map(|whole| whole >> (32 * part)),
-                    Place::Memory(base, distance) => register(at, base)
-                        .and_then(|base| base.checked_add_signed(distance))
-                        .filter(|address| at < depth || frame.contains(address))
-                        .and_then(word),
-                };
-                found[index].extend(read.map(|value| value as u32));
+            .transport_entry(&stack, depth)
+            .and_then(|entry| self.follow(&mut path, outer.passed_on(), &calls[depth - 1], entry, Code::Library))
+            .unwrap_or_default();
+        let is_called_by_name = imported_by(&calls[depth + 1]).is_some_and(|name| wanted(&name));
+        let values = std::array::from_fn(|index| {
+            let mut found = stack.copies_of(Value::Argument(index), &outer, depth, false);
+            found.extend(stack.copies_of(Value::Argument(index), &inner, depth - 1, true));
+            if found.is_empty() && is_called_by_name {
+                found = self.in_caller(&stack, depth + 1, index).unwrap_or_default();
             }
-        }
+            found.first().copied().filter(|first| found.iter().all(|copy| copy == first))
+        });
         Some(Arguments {
             library: calls[depth].frame.module.clone()?,
-            values: found.map(|copies| copies.first().copied().filter(|first| copies.iter().all(|copy| copy == first))),
-            open_mpi_world: self.variable(&calls[depth], OPEN_MPI_WORLD, &word).map(|address| address as u32),
+            values,
+            open_mpi_world: self.variable(&stack, depth, OPEN_MPI_WORLD).map(|address| address as u32),
         })
     }
 
-    fn follow(&mut self, path: &mut Vec<(String, u64, u64)>, from: Copies, call: &Call, entry: u64) -> Option<Copies> {
-        let (binary, after) = (call.binary.as_ref().filter(|_| call.is_return)?, call.frame.offset + 1);
-        path.push((binary.build().to_owned(), entry, after));
-        self.copies.entry(path.clone()).or_insert_with(|| from.follow(binary, entry, after)).clone()
-    }
-
-    /// The start of the callee, if it is in Open MPI's table. Any other may have been reached by a tail call, with
-    /// other arguments.
-    fn transport_entry(&mut self, caller: &Call, callee: &Call, word: Memory) -> Option<u64> {
-        let (name, words) = OPEN_MPI_TRANSPORT;
-        let table = self.variable(caller, name, word)?;
-        let start = FrameRules::at(callee.binary.as_ref()?, callee.frame.offset)?.function.start;
-        (0..words).any(|index| word(table + 8 * index) == Some(in_memory(callee, start))).then_some(start)
-    }
-
-    /// The address of a global variable, as the binary of this call sees it.
-    fn variable(&mut self, call: &Call, name: &'static str, word: Memory) -> Option<u64> {
+    /// The copies that a frame, or those that called it, have kept of an argument that it passed.
+    fn in_caller(&mut self, stack: &Frames, depth: usize, index: usize) -> Option<Vec<u32>> {
+        let (call, caller) = (&stack.calls[depth], stack.calls.get(depth + 1)?);
         let binary = call.binary.as_ref()?;
-        match (*self.variables.entry((binary.build().to_owned(), name)).or_insert_with(|| find_variable(binary, name)))?
-        {
-            Variable::At(address) => Some(in_memory(call, address)),
-            Variable::Through(slot) => word(in_memory(call, slot)),
+        let entry = FrameRules::at(binary, call.frame.offset).filter(|rules| !rules.has_handlers)?.function.start;
+        // The rarely run piece of a function starts with a frame, and has many ways in.
+        FrameRules::at(binary, entry).filter(FrameRules::is_frameless)?;
+        let copies = self.follow(&mut Vec::new(), Copies::at_entry(), call, entry, Code::Program)?;
+        let value = copies.passed_as(index)?;
+        let kept = stack.copies_of(value, &copies, depth, false);
+        let is_called_directly = caller.frame.module == call.frame.module
+            && arch::called_address(&|at| binary.code(at), caller.frame.offset + 1) == Some(entry);
+        match value {
+            Value::Constant(constant) => Some(vec![constant]),
+            Value::Argument(own) if kept.is_empty() && is_called_directly => self.in_caller(stack, depth + 1, own),
+            _ => Some(kept),
         }
     }
+
+    fn follow(&mut self, path: &mut Path, from: Copies, call: &Call, entry: u64, code: Code) -> Option<Copies> {
+        let (binary, after) = (call.binary.as_ref().filter(|_| call.is_return)?, call.frame.offset + 1);
+        path.push((binary.build().to_owned(), entry, after));
+        self.copies.entry(path.clone()).or_insert_with(|| from.follow(binary, entry, after, code)).clone()
+    }
+
+    /// The start of this frame's callee, if that is in Open MPI's table. Any other may have been reached by a tail
+    /// call, with other arguments.
+    fn transport_entry(&mut self, stack: &Frames, depth: usize) -> Option<u64> {
+        let ((name, words), callee) = (OPEN_MPI_TRANSPORT, &stack.calls[depth - 1]);
+        let table = self.variable(stack, depth, name)?;
+        let start = FrameRules::at(callee.binary.as_ref()?, callee.frame.offset)?.function.start;
+        (0..words)
+            .any(|index| stack.word(table.wrapping_add(8 * index)) == Some(in_memory(callee, start)))
+            .then_some(start)
+    }
+
+    /// The address of a global variable, as the binary of this frame sees it.
+    fn variable(&mut self, stack: &Frames, depth: usize, name: &'static str) -> Option<u64> {
+        let call = &stack.calls[depth];
+        let binary = call.binary.as_ref()?;
+        let known = self.variables.entry((binary.build().to_owned(), name));
+        match (*known.or_insert_with(|| find_variable(binary, name)))? {
+            Variable::At(address) => Some(in_memory(call, address)),
+            Variable::Through(slot) => stack.word(in_memory(call, slot)),
+        }
+    }
+}
+
+impl Frames {
+    fn word(&self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        self.memory.read_exact_at(&mut bytes, address).ok().map(|()| u64::from_ne_bytes(bytes))
+    }
+
+    fn register(&self, depth: usize, register: Register) -> Option<u64> {
+        if register == Register::RSP {
+            return Some(self.calls[depth].stack_pointer);
+        }
+        let (_, number) = PRESERVED.iter().find(|(preserved, _)| *preserved == register)?;
+        // From the copy alone, as the innermost frames have changed since.
+        self.capture.word(saved_at(&self.calls[..=depth], gimli::Register(*number))?)
+    }
+
+    /// What is now in the places where a frame had this value as it made its call.
+    fn copies_of(&self, value: Value, copies: &Copies, depth: usize, with_heap: bool) -> Vec<u32> {
+        // Its arguments lie just above it.
+        let frame = self.calls[depth].stack_pointer..self.calls[depth + 1].stack_pointer + 8 * (ARGUMENTS as u64 - 6);
+        let read = |place: &Place| match *place {
+            Place::Register(name, part) => Some(self.register(depth, name)? >> (32 * part)),
+            Place::Memory(base, distance) => {
+                let address = self.register(depth, base)?.checked_add_signed(distance);
+                self.word(address.filter(|address| with_heap || frame.contains(address))?)
+            }
+        };
+        let places = copies.0.iter().filter(|(_, held)| **held == value);
+        places.filter_map(|(place, _)| read(place)).map(|whole| whole as u32).collect()
+    }
+}
+
+fn imported_by(caller: &Call) -> Option<String> {
+    caller.binary.as_ref()?.called_before(caller.frame.offset + 1)
 }
 
 /// An address of a call's binary as one in the process.
@@ -135,7 +186,7 @@ fn in_memory(call: &Call, address: u64) -> u64 {
 /// Where a wanted function starts, if this is a call of one. It may since have jumped to code without a name.
 fn entry_of(call: &Call, caller: &Call, wanted: &dyn Fn(&str) -> bool) -> Option<u64> {
     let binary = call.binary.as_ref()?;
-    let imported = caller.binary.as_ref().and_then(|binary| binary.called_before(caller.frame.offset + 1));
+    let imported = imported_by(caller);
     let names = [binary.function_at(call.frame.offset), imported.as_deref()];
     names.into_iter().flatten().filter(|name| wanted(name)).find_map(|name| binary.start_of(name))
 }

@@ -2,7 +2,6 @@
 //!
 //! Only plain copies are followed, and only a place that holds the argument on every path counts.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::{
@@ -28,7 +27,16 @@ pub const PRESERVED: [(Register, u16); 6] = [
 ];
 const NEVER_RETURNING: [&str; 4] = ["__stack_chk_fail", "__assert_fail", "abort", "exit"];
 const MOST_STEPS: usize = 100_000;
+const MOST_INSTRUCTIONS: usize = 16_000;
 const MOST_CASES: u64 = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Code {
+    /// An MPI library's, which does not change the arguments that it has put aside.
+    Library,
+    /// Its caller's, whose variables may change through any pointer and in any call.
+    Program,
+}
 
 /// Four bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +51,9 @@ pub enum Place {
 pub enum Value {
     /// The low half of the argument with this index.
     Argument(usize),
+    Constant(u32),
+    /// Whatever the instruction at this address last copied.
+    CopiedAt(u64),
     Address(u64),
     /// An entry of the jump table at this address.
     Case(u64),
@@ -63,25 +74,32 @@ impl Copies {
         Copies((0..=IN_REGISTERS.len()).filter_map(passed).collect())
     }
 
+    /// What the function that is called next gets as this argument.
+    pub fn passed_as(&self, index: usize) -> Option<Value> {
+        self.0.get(&passed_in(index, 0)).copied()
+    }
+
     /// The copies just before the call that returns to `after`. `None` if the code cannot be followed there.
-    pub fn follow(self, binary: &Binary, entry: u64, after: u64) -> Option<Copies> {
-        let (mut before, mut pending) = (BTreeMap::from([(entry, self)]), BTreeSet::from([entry]));
+    pub fn follow(self, binary: &Binary, entry: u64, after: u64, code: Code) -> Option<Copies> {
+        // With the copies before each instruction goes the one that leads there, as long as it is the only one.
+        let (mut before, mut pending) = (BTreeMap::from([(entry, (self, None))]), BTreeSet::from([entry]));
         let (mut factory, mut call) = (InstructionInfoFactory::new(), None);
         for _ in 0..MOST_STEPS {
-            let Some(address) = pending.pop_first() else { return before.remove(&call?) };
-            let (instruction, mut copies) = (decode(binary, address)?, before[&address].clone());
+            let Some(address) = pending.pop_first() else { return Some(before.remove(&call?)?.0) };
+            let instruction = decode(binary, address).filter(|_| before.len() < MOST_INSTRUCTIONS)?;
+            let mut copies = before[&address].0.clone();
             if instruction.next_ip() == after && instruction.mnemonic() == Mnemonic::Call {
                 call = Some(address);
             }
             let successors = copies.successors(binary, &instruction)?;
-            copies.execute(&instruction, factory.info(&instruction));
+            copies.execute(&instruction, factory.info(&instruction), code);
             for next in successors {
-                let has_changed = match before.entry(next) {
-                    Entry::Occupied(mut known) => known.get_mut().keep_common(&copies),
-                    Entry::Vacant(new) => {
-                        new.insert(copies.clone());
-                        true
+                let has_changed = match before.get_mut(&next) {
+                    Some((known, only_from)) if *only_from != Some(address) => {
+                        *only_from = None;
+                        known.keep_common(&copies)
                     }
+                    _ => before.insert(next, (copies.clone(), Some(address))).is_none_or(|(old, _)| old != copies),
                 };
                 pending.extend(has_changed.then_some(next));
             }
@@ -118,10 +136,17 @@ impl Copies {
         })
     }
 
-    fn execute(&mut self, instruction: &Instruction, effects: &InstructionInfo) {
+    fn execute(&mut self, instruction: &Instruction, effects: &InstructionInfo, code: Code) {
+        if code == Code::Program {
+            self.name_source(instruction);
+        }
         let written = self.written_by(instruction);
         let is_write = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
         for memory in effects.used_memory().iter().filter(|memory| is_write(memory.access())) {
+            let is_variable = memory.base() == Register::RSP && memory.index() == Register::None;
+            if code == Code::Program && (!is_variable || instruction.mnemonic() == Mnemonic::Call) {
+                self.0.retain(|place, _| matches!(place, Place::Register(..)));
+            }
             let start = memory.displacement() as i64;
             let bytes = start.saturating_sub(3)..start.saturating_add(memory.memory_size().size() as i64);
             self.0.retain(
@@ -148,6 +173,18 @@ impl Copies {
         self.0.extend(written);
     }
 
+    /// Gives a name to an unknown value that is about to be copied, so that the copy is known to equal it.
+    fn name_source(&mut self, instruction: &Instruction) {
+        let source = match instruction.mnemonic() {
+            Mnemonic::Mov => places(instruction, 1),
+            Mnemonic::Push => places(instruction, 0),
+            _ => return,
+        };
+        if let Some(&low) = source.first() {
+            self.0.entry(low).or_insert(Value::CopiedAt(instruction.ip()));
+        }
+    }
+
     /// Drops what these registers hold and point to.
     fn forget(&mut self, is_lost: impl Fn(Register) -> bool) {
         self.0.retain(|(Place::Register(register, _) | Place::Memory(register, _)), _| !is_lost(*register));
@@ -161,6 +198,13 @@ impl Copies {
         let only = |value| Vec::from_iter(first.first().map(|place| (*place, value)));
         let (to, from) = match (instruction.mnemonic(), &first[..], &second[..]) {
             _ if instruction.op_mask() != Register::None => return Vec::new(),
+            (Mov, _, []) if instruction.try_immediate(1).is_ok() => {
+                return only(Value::Constant(instruction.immediate(1) as u32));
+            }
+            (Xor, ..) if first == second => return only(Value::Constant(0)),
+            (Push, [], _) if instruction.try_immediate(0).is_ok() => {
+                return vec![(top[0], Value::Constant(instruction.immediate(0) as u32))];
+            }
             (Lea, ..) if instruction.is_ip_rel_memory_operand() => {
                 return only(Value::Address(instruction.ip_rel_memory_address()));
             }
@@ -250,7 +294,7 @@ fn cases(binary: &Binary, jump: u64, table: u64) -> Option<Vec<u64>> {
     let function = FrameRules::at(binary, jump)?.function;
     let (mut starts, mut end, mut address) = (BTreeSet::new(), table + 4 * MOST_CASES, function.start);
     while function.contains(&address) {
-        let instruction = decode(binary, address).filter(|_| starts.len() < MOST_STEPS)?;
+        let instruction = decode(binary, address).filter(|_| starts.len() < MOST_INSTRUCTIONS)?;
         if instruction.is_ip_rel_memory_operand() && instruction.ip_rel_memory_address() > table {
             end = end.min(instruction.ip_rel_memory_address());
         }

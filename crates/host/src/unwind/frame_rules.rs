@@ -14,6 +14,8 @@ use super::walk::Call;
 pub struct FrameRules {
     /// The function, or the piece of one, that holds the instruction.
     pub function: Range<u64>,
+    /// Exceptions may enter it where no jump leads.
+    pub has_handlers: bool,
     row: UnwindTableRow<usize>,
 }
 
@@ -26,7 +28,11 @@ impl FrameRules {
         let entries = EhFrame::new(entries.data().ok()?, NativeEndian);
         let entry = index.table()?.fde_for_address(&entries, &bases, address, EhFrame::cie_from_offset).ok()?;
         let row = entry.unwind_info_for_address(&entries, &bases, &mut UnwindContext::new(), address).ok()?.clone();
-        Some(FrameRules { function: entry.initial_address()..entry.end_address(), row })
+        Some(FrameRules {
+            function: entry.initial_address()..entry.end_address(),
+            has_handlers: entry.lsda().is_some(),
+            row,
+        })
     }
 
     /// Whether the function has nothing on the stack but its return address.
