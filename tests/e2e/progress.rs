@@ -164,6 +164,7 @@ fn a_job_that_is_cancelled_before_hang_after_is_explained_as_a_hang() {
     let cause = cluster.json(format!("mpi-check explain {id} --json"))["cause"].clone();
     assert_cause(&cause, "hang", Some(1));
     assert_eq!([&cause["waits"][0]["ranks"], &cause["waits"][0]["call"]], ["1", "MPI_Recv"]);
+    assert_eq!([&cause["waits"][0]["peer"], &cause["waits"][0]["tag"]], [0, 77]);
     assert_eq!([&cause["waits"][1]["peer"], &cause["waits"][1]["tag"]], [&json!(null); 2]);
 }
 
