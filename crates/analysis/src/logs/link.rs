@@ -69,7 +69,10 @@ pub fn link(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
 
 /// Where a log holds nothing but fallout, its kind still hints at what happened.
 fn read_fallout(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
-    const HINTS: [(&str, &str); 2] = [("lost-connections", "rank-vanished"), ("killed-afterwards", "cancelled")];
+    const HINTS: [(&str, &str, Option<&str>); 2] = [
+        ("lost-connections", "rank-vanished", None),
+        ("killed-afterwards", "cancelled", Some("the job was ended from outside (SIGTERM)")),
+    ];
     if seen.iter().any(|seen| matches!(seen.role, Role::Cause | Role::Warning)) {
         return;
     }
@@ -77,9 +80,11 @@ fn read_fallout(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
         return;
     }
     let mut fallout = seen.iter().filter(|seen| seen.role == Role::Fallout);
-    let hint = fallout.find_map(|seen| Some((seen, HINTS.iter().find(|hint| hint.0 == seen.code)?.1)));
-    if let Some((fallout, code, entry)) = hint.and_then(|(seen, code)| Some((seen, code, catalogue.get(code)?))) {
-        let guess = Observation::new(code, Role::Cause, Confidence::Possible, &entry.title);
+    let hint = fallout.find_map(|seen| Some((seen, HINTS.iter().find(|hint| hint.0 == seen.code)?)));
+    if let Some((fallout, &(_, code, summary))) = hint
+        && let Some(entry) = catalogue.get(code)
+    {
+        let guess = Observation::new(code, Role::Cause, Confidence::Possible, summary.unwrap_or(&entry.title));
         seen.insert(0, Observation { weight: weight::VAGUE, evidence: fallout.evidence.clone(), ..guess });
     }
 }

@@ -10,6 +10,7 @@ static TICKET: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
         r"^(Hi|Hello|Hey|Dear|Good (morning|afternoon|evening))( (all|there|everyone|team|support|[A-Z][a-z.]+))*[,!:]?$",
         r"|^(Many thanks|Thanks|Thank you|Best|(Best |Kind )?[Rr]egards|Cheers)( in advance| a lot)?[,!.]?$|^```|^From: .*@| wrote:$",
+        r"|\b(gives?|gave|gets?|got|shows?|see|says?)( me)? (the following|this|these) (error|message|output)s?\b",
         r"|\b([Mm]y|[Oo]ur) (\w+ )?(jobs?|code|runs?|script|simulation|program|cluster)\b|\b[Aa]ny (ideas?|help|suggestions?)\b",
         r"|\b(I|[Ww]e)('m|'ve| am| are| have)? (\w+ )?(get|got|getting|tried|trying|ran|running|see|seeing|submitted|using)\b",
     ))
