@@ -56,7 +56,7 @@ impl<'a> Hit<'a> {
 
     /// Whether it leaves open whose fault the failure is.
     pub fn is_general(&self) -> bool {
-        let is_end = self.signature.weight <= weight::SIGNAL && self.signature.weight != weight::TRANSPORT;
+        let is_end = [weight::SIGNAL, weight::ABORT, weight::EXIT].contains(&self.signature.weight);
         match self.rule {
             Some(rule) => rule.general && rule.code != PROGRAM_ERROR,
             None => self.signature.is_envelope() || (self.signature.general && !is_end),

@@ -54,7 +54,7 @@ pub fn excuse(lines: &[Line], hits: &mut [Hit], job: JobEnd) {
             && !signature.repeated
             && (later.went_on(hit, &ending)
                 || later.gives_way(hit)
-                || (!job.is_reported && later.ends_well(hit, &ending, job)));
+                || (!job.is_reported && later.fatal.is_none() && later.ends_well(hit, &ending, job)));
         if hit.role == Role::Cause && hit.severity == Severity::Fatal && !survived[at] {
             later.fatal = Some(hit);
         }

@@ -26,7 +26,7 @@ static COMPLAINT: LazyLock<Pattern> = LazyLock::new(|| {
 /// A complaint that says by itself that something failed. The others need a report of the program's end.
 static ALARM: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
-        r"(?i)(^\W*|: |internal |an )error\b|\berror( ?[:!]| (in|on|while|during|\w+ing)\b)|\b(fatal|fail(ed|ure)|cannot|can't|can not|could not|couldn't|unable to|invalid|illegal|not found|no such",
+        r"(?i)(^\W*|: |internal |an )error\b|\berror( ?[:!]| (in|on|while|during|\w+ing)\b)|(?-i:\bFAIL\b)|\b(fatal|fail(ed|ure)|cannot|can't|can not|could not|couldn't|unable to|invalid|illegal|not found|no such",
         r"|abort(ed|ing)|giving up|denied|not enough|exceeds|too (many|few|large|big|small)|diverged|blew up|bailing|panic|exception|did not converge)\b",
     ))
 });
@@ -75,7 +75,9 @@ static DATED: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"\d\d:\d\d:\d\d
 
 /// How launchers and MPI libraries start their lines.
 static MACHINERY: LazyLock<Pattern> = LazyLock::new(|| {
-    Pattern::new(r"^(\[[A-Za-z][\w.-]*[:@][\w:.@-]+\]|srun: |slurmstepd|\w+\(\d+\)\.*:|Abort\(\d+\))|\bNCCL WARN ")
+    Pattern::new(
+        r"^(\[[A-Za-z][\w.-]*[:@][\w:.@-]+\]|\[(proxy|mpiexec|cli_|unset)|srun: |slurmstepd|\(?unknown\)?\(\): |INTERNAL ERROR: Invalid error class|\w+\(\d+\)\.*:|Abort\(\d+\))|\bNCCL WARN ",
+    )
 });
 
 /// How many of the program's lines may stand between its complaint and the report of its end.
