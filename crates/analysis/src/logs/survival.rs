@@ -93,14 +93,12 @@ impl Later<'_> {
         // One that is struck down flushes nothing.
         let is_struck = is_unrelated || (end.signature.weight == weight::SIGNAL && hit.signature.general);
         let is_struck = is_struck && (hit.severity != Severity::Fatal || from_outside);
-        let work_needed = match () {
-            _ if hit.severity == Severity::Warning || ((hit.is_mild() || is_vague) && from_outside) => 1,
-            _ if is_vague && is_unrelated => 1,
-            _ if hit.is_mild() => PROGRESS,
-            _ => usize::MAX,
-        };
+        let is_slight =
+            hit.severity == Severity::Warning || (hit.is_mild() && from_outside) || (is_vague && is_unrelated);
+        let work = ending.work(hit.at, end.at);
         ending.progress(hit.at, end.at) >= if is_struck { PROGRESS } else { FLUSHED_LINES }
-            || ending.work(hit.at, end.at) >= work_needed
+            || (is_slight && work > 0)
+            || (hit.is_mild() && work >= PROGRESS)
     }
 
     /// Whether it is only a warning or a notice, and a later message gives a reason of its own.
