@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Context as _;
-use mpi_check_analysis::diagnose::explain_step;
+use mpi_check_analysis::diagnose::{explain_step, fail_if_run_alone};
 use mpi_check_analysis::history;
 use mpi_check_analysis::history::Difference;
 use mpi_check_analysis::logs::Signatures;
@@ -33,7 +33,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
     let (jobs, signatures) = (Jobs::new(&context.config)?, Signatures::load(&context.config)?);
-    let outcome = |step: &Record| explain_step(step, jobs.is_running(step), &signatures).outcome;
+    let outcome = |step: &Record| fail_if_run_alone(explain_step(step, jobs.is_running(step), &signatures)).outcome;
     let telling = |spec: &JobSpec, like: Option<&Record>| {
         let weight = |step: &Record| {
             let has_failed = outcome(step) == Outcome::Failed;

@@ -24,12 +24,13 @@ pub struct JobVerdict {
 }
 
 /// `steps` are one job's. `state` is what Slurm says of it, if it still knows; its batch script's exit says the same.
-pub fn explain_job(mut steps: Vec<JudgedStep>, state: Option<Outcome>) -> Option<JobVerdict> {
+pub fn explain_job(steps: Vec<JudgedStep>, state: Option<Outcome>) -> Option<JobVerdict> {
+    let mut steps: Vec<JudgedStep> =
+        steps.into_iter().map(|step| JudgedStep { verdict: fail_if_run_alone(step.verdict), ..step }).collect();
     steps.sort_by_key(|step| (step.record.header.key.restart, step.record.header.started));
     let restart = steps.last()?.record.header.key.restart;
     let first = steps.partition_point(|step| step.record.header.key.restart < restart);
-    let (earlier_runs, run) = steps.split_at_mut(first);
-    run.iter_mut().for_each(JudgedStep::fail_if_run_alone);
+    let (earlier_runs, run) = steps.split_at(first);
     let (outcome, culprit) = conclude(run, state);
     let representative = || {
         let rank = |step: &JudgedStep| {
@@ -60,6 +61,15 @@ pub fn explain_job(mut steps: Vec<JudgedStep>, state: Option<Outcome>) -> Option
     verdict.outcome = outcome;
     verdict.also.extend(beside);
     Some(JobVerdict { step: record, verdict, failed_steps })
+}
+
+/// The job's output only gets a warning of this, but a job that had one rank instead of all did not end well.
+pub fn fail_if_run_alone(mut verdict: Verdict) -> Verdict {
+    let warning = verdict.also.iter().position(|finding| finding.code == NO_LAUNCHER);
+    if let Some(at) = warning.filter(|_| verdict.outcome == Outcome::Ok) {
+        (verdict.cause, verdict.outcome) = (Some(verdict.also.remove(at)), Outcome::Failed);
+    }
+    verdict
 }
 
 /// The outcome of one run of a job, and the step whose cause is the run's.
@@ -146,15 +156,6 @@ impl JudgedStep {
         match self.record.is_batch() {
             true => self.verdict.cause.as_ref().is_some_and(|cause| cause.code == NO_LAUNCHER),
             false => self.exit() == Some(Exit::Code(0)),
-        }
-    }
-
-    /// The job's output only gets a warning of this, but a job that had one rank instead of all did not end well.
-    fn fail_if_run_alone(&mut self) {
-        let warning = self.verdict.also.iter().position(|finding| finding.code == NO_LAUNCHER);
-        if let Some(at) = warning.filter(|_| self.verdict.outcome == Outcome::Ok) {
-            self.verdict.cause = Some(self.verdict.also.remove(at));
-            self.verdict.outcome = Outcome::Failed;
         }
     }
 

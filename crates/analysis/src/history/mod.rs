@@ -10,7 +10,7 @@ mod variables;
 use mpi_check_model::record::{Archive, Record};
 use mpi_check_model::verdict::{Class, Outcome, Verdict};
 
-use crate::diagnose::{NO_LAUNCHER, explain_step};
+use crate::diagnose::{explain_step, fail_if_run_alone};
 use crate::logs::Signatures;
 pub use compare::compare;
 pub use difference::{Aspect, Difference};
@@ -24,12 +24,9 @@ pub const VERDICT_REACH: usize = 48;
 pub const DIFF_REACH: usize = 2000;
 const CHANGES_TOLD: usize = 3;
 
-/// A program that ran as one rank instead of many has not worked, although it exits 0.
 fn has_worked(step: &Record, signatures: &Signatures) -> bool {
-    !step.groups().any(|(_, group)| group.status.is_failure()) && {
-        let verdict = explain_step(step, false, signatures);
-        verdict.outcome == Outcome::Ok && verdict.also.iter().all(|finding| finding.code != NO_LAUNCHER)
-    }
+    !step.groups().any(|(_, group)| group.status.is_failure())
+        && fail_if_run_alone(explain_step(step, false, signatures)).outcome == Outcome::Ok
 }
 
 /// The latest step before this one in which the same program ended well.
