@@ -11,7 +11,7 @@ fn on_every_stack(fault: &str, first_rank: usize, class: &str) {
         let cause = last_cause(&cluster);
         // Slurm may kill Open MPI 5's ranks before the one that aborts has printed anything.
         if stack == OMPI5 && fault == "abort" && !ran.output().contains("MPI_ABORT") {
-            // From 26.05 on it sends SIGTERM first, which lets that rank exit with its code.
+            // From 26.05 on it sends SIGTERM, which the others may catch. Then nothing tells an abort from an exit.
             let has_exited = slurm_release() >= (26, 5) && cause["code"] == "nonzero-exit";
             assert!(cause["code"] == "mpi-abort" || has_exited, "{cause:#}{ran}");
             continue;

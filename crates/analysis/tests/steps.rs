@@ -200,6 +200,14 @@ fn under_kill_on_bad_exit_a_rank_is_named_although_its_exit_is_noticed_after_the
 }
 
 #[test]
+fn a_rank_that_aborts_in_silence_may_exit_before_it_is_killed() {
+    let ranks = [("n1", KILL, 720_000), ("n1", Exit::Code(7), 700_000), ("n2", KILL, 715_000)];
+    for (srun, code) in [(7, "mpi-abort"), (137, "nonzero-exit")] {
+        assert_cause(&raced("openmpi", "pmix", &ranks, 710_000, srun), code, Some(1));
+    }
+}
+
+#[test]
 fn a_second_crash_is_fallout_only_once_the_teardown_has_begun() {
     let crashes = step(&[(Exit::Signal(11), 2000, ""), (Exit::Signal(8), 2300, ""), (KILL, 5000, "")], 139);
     let told = verdict(&announce(crashes.clone(), 4990 * MILLISECOND));

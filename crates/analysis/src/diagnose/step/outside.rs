@@ -195,15 +195,19 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
     Some(seen)
 }
 
-/// The code with which a rank aborted the step, where every rank was then killed. Under PMIx srun exits with that
-/// code, and after any other kill with that of the signal. Some builds of Open MPI 5 print nothing of it.
-fn abort_code(parsed: &ParsedStep) -> Option<i32> {
-    let step = parsed.step;
+/// The code with which a rank aborted the step. Under PMIx srun then exits with that code, and after any other kill
+/// with that of the signal. Some builds of Open MPI 5 print nothing of it.
+pub fn code_of_abort(step: &Record) -> Option<i32> {
     let Some(Exit::Code(code @ 1..128)) = step.ending.as_ref()?.exit else { return None };
     let is_under_pmix = step.header.launch.pmi.as_deref().map(unversioned) == Some("pmix") && step.workload().is_some();
-    let were_killed =
-        step.nodes_have_finished() && parsed.groups.iter().all(|group| matches!(group.end, End::Killed(_)));
-    (is_under_pmix && were_killed && step.stopped().is_none()).then_some(code)
+    let has_killed = step.groups().any(|(_, group)| matches!(group.status.exit, Some(Exit::Signal(_))));
+    (is_under_pmix && has_killed && step.stopped().is_none()).then_some(code)
+}
+
+/// The same, where that rank was killed with all others.
+fn abort_code(parsed: &ParsedStep) -> Option<i32> {
+    let were_killed = parsed.groups.iter().all(|group| matches!(group.end, End::Killed(_)));
+    code_of_abort(parsed.step).filter(|_| were_killed && parsed.step.nodes_have_finished())
 }
 
 pub fn aborted_for_lost_peer(parsed: &ParsedStep) -> bool {

@@ -13,7 +13,7 @@ use mpi_check_model::{hostlist, text};
 use super::culprit::Culprit;
 use super::ranks::{End, ParsedStep, RankGroup, heaviest, is_survivable, node_names};
 use super::signal::{self, describe_exit};
-use super::waiting;
+use super::{outside, waiting};
 use crate::diagnose::weight;
 use crate::stacks::{self, Snapshot, StackGroup};
 
@@ -42,8 +42,10 @@ pub fn cause(parsed: &ParsedStep, culprit: &Culprit) -> Observation {
     let aborted = group
         .called_abort()
         .or_else(|| parsed.launcher.iter().find(|seen| seen.code == "mpi-abort" && concerns(seen, culprit)));
+    let has_aborted =
+        aborted.is_some() || (reason.is_none() && outside::code_of_abort(parsed.step).map(End::Exited) == Some(end));
     let (code, what) =
-        event(end, culprit.ranks.len() > 1 && !culprit.is_one_of, aborted.is_some(), words.is_some(), reason.is_some());
+        event(end, culprit.ranks.len() > 1 && !culprit.is_one_of, has_aborted, words.is_some(), reason.is_some());
 
     let mut seen = match reason {
         Some(reason) => {
