@@ -12,9 +12,9 @@ fn a_sound_install_is_proved_by_a_job() {
     ran.prints("they belong together").prints("two ranks of Open MPI").prints("n[1-2] reported");
     cluster.run("ls -A").omits("mpi-check-doctor");
 
-    // Each host has its own /tmp, so the nodes' parts never reach the supervisor.
+    // Each host has its own /tmp, so what a node stores is lost.
     cluster.set_config("store = '/tmp'");
-    cluster.run("mpi-check doctor --run").exits(1).prints("on this host alone").prints("not every node");
+    cluster.run("mpi-check doctor --run").exits(1).prints("on this host alone").prints("not every node sees");
 }
 
 #[test]

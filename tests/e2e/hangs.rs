@@ -26,7 +26,7 @@ fn a_deadlock_is_explained_while_it_runs() {
     assert!(job.is_running(), "no job is ended for being quiet");
     cluster.run(format!("scancel {id}.0"));
     job.wait().fails();
-    assert_cause(&last_cause(&cluster), "cancelled", None);
+    assert_cause(&last_cause(&cluster), "hang", None);
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn a_step_that_ends_while_stacks_are_asked_for_gets_its_verdict() {
     let (id, signals) = (cluster.last_job(), "[.steps[0].ranks[].signal] == [null, null, null, 11]");
     cluster.wait_until(format!("mpi-check show {id} --json | jq -e '{signals}'"));
     cluster.run(format!("kill -STOP $({})", helpers(&cluster, "watch"))).succeeds();
-    job.wait_for("[Sample(Suspicion)]");
+    job.wait_for("leads to Sample(Suspicion)");
     cluster.run(format!("scancel {id}.0"));
     job.wait().fails().says("failed: rank 3 on n2 crashed");
 }

@@ -1,7 +1,7 @@
 //! The proof: a small job on two nodes, and its record.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -26,6 +26,8 @@ const JOB_TIMEOUT: Duration = Duration::from_secs(200);
 const IN_PYTHON: &str = "import os; from mpi4py import MPI; \
     os.write(1, 'trial {SLURM_JOB_ID}.{SLURM_STEP_ID} {}\\n'.format(MPI.COMM_WORLD.allreduce(1), **os.environ).encode())";
 const WITHOUT_MPI: &str = "echo trial $SLURM_JOB_ID.$SLURM_STEP_ID $SLURM_NTASKS";
+/// Runs the trial, on a node that may not see the file which we have put in the store.
+const LOOK_FIRST: &str = r#"test -e "$0" || echo "no store on $SLURMD_NODENAME"; exec "$@""#;
 
 pub fn run(shell: &Shell, slurm: &plugin::Found, types: &[String], config: &Config) -> Vec<Check> {
     if !slurm.has_srun {
@@ -50,8 +52,12 @@ pub fn run(shell: &Shell, slurm: &plugin::Found, types: &[String], config: &Conf
     };
     let mut srun = Command::new("srun");
     srun.args(SRUN_OPTIONS).arg(format!("--mpi={pmi}")).args(slurm.is_loaded.then_some("--mpi-check=warn"));
+    let mark = mark_store(config).or_log("the nodes do not look for the store");
+    if let Some(mark) = &mark {
+        srun.args(["sh", "-c", LOOK_FIRST]).arg(mark);
+    }
     let reply = ask(srun.args(command).current_dir(&home), JOB_TIMEOUT);
-    let _ = fs::remove_file(&binary);
+    mark.iter().chain([&binary]).for_each(|file| _ = fs::remove_file(file));
     let Ok(reply) = reply else { return checks };
     let answers: Vec<&str> =
         reply.stdout.lines().filter_map(|line| line.split_once("trial ")?.1.strip_suffix(" 2")).collect();
@@ -59,7 +65,9 @@ pub fn run(shell: &Shell, slurm: &plugin::Found, types: &[String], config: &Conf
     match answers.as_slice() {
         [step, _] if reply.succeeded => {
             checks.push(Run.ok(format!("job {step} ran two ranks of {title} together on two nodes, by {launch}")));
-            checks.extend(slurm.is_loaded.then(|| record(step, config)));
+            let blind: Vec<&str> =
+                reply.stdout.lines().filter_map(|line| Some(line.split_once("no store on ")?.1)).collect();
+            checks.extend(slurm.is_loaded.then(|| record(step, &blind, config)));
         }
         _ if reply.is_late
             || ["Unable to allocate resources", "Unable to create step"]
@@ -93,7 +101,16 @@ fn compile(binary: &Path) -> Result<(), Check> {
     if reply.succeeded { Ok(()) } else { Err(failed(reply.complaint())) }
 }
 
-fn record(step: &str, config: &Config) -> Check {
+fn mark_store(config: &Config) -> anyhow::Result<PathBuf> {
+    let store = user::open_store(config, mpi_check_host::user::own_id())?;
+    store.try_writing()?;
+    let mark = store.folder().join(format!(".doctor-{}", std::process::id()));
+    fs::write(&mark, "")?;
+    Ok(mark)
+}
+
+/// The `blind` nodes do not see the store. They still report to a session, but a batch job's records would stay there.
+fn record(step: &str, blind: &[&str], config: &Config) -> Check {
     let store = match user::open_store(config, mpi_check_host::user::own_id()) {
         Ok(store) => store,
         Err(error) => return Run.found(Problem, format!("{error:#}"), "Set `store` in the config."),
@@ -107,6 +124,10 @@ fn record(step: &str, config: &Config) -> Check {
     let fix =
         "The plugin, the config and the store must be at the same paths on every node; slurmd's log there tells more.";
     match recorded {
+        _ if !blind.is_empty() => {
+            let summary = format!("not every node sees {}: {}", store.folder().display(), hostlist::compress(blind));
+            Run.found(Problem, summary, fix)
+        }
         Some(found) if found.is_complete() => {
             let nodes = hostlist::compress(found.nodes.iter().map(|node| &node.name));
             Run.ok(format!("{nodes} reported, and the step is recorded"))
