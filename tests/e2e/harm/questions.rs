@@ -16,12 +16,14 @@ fn wrap(cluster: &Cluster, command: &str, before: &str) {
 fn a_controller_that_does_not_answer_ends_no_step() {
     let cluster = Cluster::start();
     let (running, job) = (start_waiting(&cluster, WAITING), cluster.last_job());
+    // Any report would make the step look fresh again.
+    cluster.run(format!("kill -STOP $({})", helpers(&cluster, ""))).succeeds();
     cluster.run("touch -d '2 hours ago' .local/state/mpi-check/*/live/*").succeeds();
     wrap(&cluster, "scontrol", "exec sleep 20");
     let pruned = cluster.run("mpi-check -v prune --json");
-    assert_eq!(pruned.says("debug: scontrol").says("did not answer in time").json()["merged"], 0);
+    assert_eq!(pruned.says("it is taken to run: scontrol").says("did not answer in time").json()["merged"], 0);
     assert_eq!(cluster.json(format!("mpi-check show {job} --json"))["steps"][0]["running"], true);
-    cluster.run("touch go").succeeds();
+    cluster.run(format!("kill -CONT $({}); touch go", helpers(&cluster, ""))).succeeds();
     running.wait().succeeds().says_nothing();
 }
 
