@@ -178,6 +178,9 @@ fn files_that_cannot_start() {
         cluster.run(format!("{} {file}", MPICH4.srun())).exits(78).says(words);
         assert_eq!(answer(&cluster, "", &format!("srun {file}")), json!([0, code]));
     }
+    // Until a task starts its program, the watcher may not trace it, and `/proc` shows any exit as 0.
+    let shown = cluster.json(format!("mpi-check show {} --json", cluster.last_job()));
+    assert!(shown["steps"][0]["ranks"].as_array().unwrap().iter().all(|rank| rank["exit_code"] != 0), "{shown:#}");
 }
 
 /// On a CPU with AVX-512 there is no level to lack, and the program must pass.

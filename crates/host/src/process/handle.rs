@@ -69,7 +69,10 @@ impl Handle {
 
     /// How an ended process ended. `/proc` tells until its parent reaps it; Linux 6.15 and later tell after that.
     pub fn exit(&self) -> Exit {
-        let unreaped = self.stat().filter(|stat| stat.state == 'Z').and_then(|stat| stat.exit_code);
+        // To one who may not trace the process, `stat` shows the status as 0. This link says so instead.
+        let link = std::fs::read_link(format!("/proc/{}/exe", self.pid));
+        let is_shown = !link.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
+        let unreaped = self.stat().filter(|stat| is_shown && stat.state == 'Z').and_then(|stat| stat.exit_code);
         unreaped.or_else(|| self.reaped_status()).map_or(Exit::Unknown, Exit::from_wait_status)
     }
 
