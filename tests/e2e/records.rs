@@ -80,7 +80,8 @@ fn jobs_are_found_as_slurm_spells_them() {
     let explain = |job: &str| cluster.json(format!("mpi-check explain {job} --json"));
     // The job itself exited 0.
     assert_cause(&explain(&format!("{array}_1"))["cause"], "app-error", Some(1));
-    assert_eq!([&explain(&format!("{array}_2"))["outcome"], &explain(&array)["outcome"]], ["ok", "failed"]);
+    assert_cause(&explain(&array)["cause"], "app-error", Some(1));
+    assert!(explain(&format!("{array}_2"))["cause"].is_null());
 
     cluster
         .run(format!("srun --mpi-check --mpi=pmi2 -w n1 -n2 {0} segv 3 : -w n2 -n2 {0} segv 3", MPICH4.faults()))
