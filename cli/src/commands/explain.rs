@@ -52,7 +52,7 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
         Some(cause) if context.json => render::json(cause)?,
         Some(cause) => render::cause::print(cause)?,
         None => {
-            let verdict = explain_files(&signatures, &arguments.targets, Outcome::Unknown)?;
+            let verdict = explain_files(&signatures, &arguments.targets, Outcome::Unknown, None)?;
             answer(
                 word.filter(|&word| word != STANDARD_INPUT).map_or("the job".into(), job_in).as_str(),
                 &verdict,

@@ -122,7 +122,8 @@ fn complete(judged: JobVerdict, spec: &JobSpec, jobs: &Jobs, signatures: &Signat
     let is_unexplained = verdict.cause.as_ref().is_none_or(|cause| step.is_batch() && cause.code == "nonzero-exit");
     if verdict.outcome == Outcome::Failed && is_unexplained && spec.step.is_none() {
         let files = remembered(&step, jobs).map(|job| job.files).unwrap_or_default();
-        let read = explain_files(signatures, &files, Outcome::Failed).inspect_err(|error| log::debug!("{error:#}"));
+        let read = explain_files(signatures, &files, Outcome::Failed, step.slurm_job())
+            .inspect_err(|error| log::debug!("{error:#}"));
         // The output also holds the errors of the steps that the script had allowed for.
         let is_news =
             |cause: &Finding| cause.code != "unknown" && verdict.also.iter().all(|told| told.code != cause.code);
@@ -203,7 +204,7 @@ fn from_output(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::
         );
     }
     let known = job.outcome().filter(|outcome| *outcome != Outcome::Ok).unwrap_or(Outcome::Unknown);
-    let mut verdict = explain_files(signatures, &job.files, known)?;
+    let mut verdict = explain_files(signatures, &job.files, known, Some(&spec.job))?;
     verdict.outcome = job.outcome().unwrap_or(verdict.outcome);
     let subject = match (&verdict.cause, verdict.outcome) {
         (Some(_), Outcome::Ok) => format!("job {spec} completed, but a program in its script"),

@@ -14,10 +14,16 @@ use crate::render::progress::Progress;
 
 pub const STANDARD_INPUT: &str = "-";
 
-/// The verdict on the logs of one job. `known` is its outcome where the scheduler tells it.
-pub fn explain_files(signatures: &Signatures, files: &[PathBuf], known: Outcome) -> anyhow::Result<Verdict> {
+/// The verdict on the logs of one job. `known` is its outcome where the scheduler tells it, and `slurm_job` its
+/// ID where the files were found by that.
+pub fn explain_files(
+    signatures: &Signatures,
+    files: &[PathBuf],
+    known: Outcome,
+    slurm_job: Option<&str>,
+) -> anyhow::Result<Verdict> {
     let readings = files.iter().map(|path| read(signatures, path)).collect::<anyhow::Result<_>>()?;
-    Ok(signatures.verdict(readings, known))
+    Ok(signatures.verdict_on_job(readings, known, slurm_job))
 }
 
 fn read(signatures: &Signatures, path: &Path) -> anyhow::Result<Reading> {

@@ -35,6 +35,10 @@ fn each_job_is_told_of_its_own_tools() {
         (&format!("mpi4py 4.0\n{exception}"), "python -m mpi4py", "-g"),
         (&format!("torch 2.4\n{exception}"), "your own code", "mpi4py"),
         ("ERROR: LoadError: KeyError: key :x not found", "your own code", "mpi4py"),
+        ("srun: launched\ndeadlock detected", "--mpi-check=warn", "mpi-check run"),
+        ("PBS Job Id: 7.head\ndeadlock detected", "mpi-check run", "--mpi-check"),
+        ("torchrun fit.py\nWatchdog caught collective operation timeout", "py-spy", "mpi-check"),
+        ("FAIL in main, rc=1\nFAIL in load: file grid.nc not found\nFAIL in init, rc=1", "exists", "manual"),
         ("Fatal Python error: Segmentation fault", "faulthandler", " -g"),
         ("Program received signal SIGSEGV\nBacktrace for this error:", "ulimit -s", "faulthandler"),
         ("ROCm 6.2, torch.cuda\nHIP error: an illegal memory access was encountered", "rocgdb", "sanitizer"),
@@ -65,6 +69,14 @@ fn no_fix_names_a_schedulers_tools_to_a_job_of_another() {
         let foreign = ["sacct", "sbatch", "scontrol", "--mem", "--time", "--exclude", "--constraint", "bhist"];
         assert!(!fix.is_empty() && !foreign.iter().any(|word| fix.contains(word)), "{}: {fix}", cause.code);
     }
+}
+
+#[test]
+fn a_job_that_slurm_knows_is_told_of_slurms_tools() {
+    let signatures = built_in();
+    let reading = signatures.read("log", "PBS_JOBID is not set\nKilled\n".as_bytes()).unwrap();
+    let fix = signatures.verdict_on_job(vec![reading], Outcome::Failed, Some("4711")).cause.unwrap().fix.text;
+    assert!(fix.contains("`sacct -j 4711 ") && !fix.contains("qstat"), "{fix}");
 }
 
 #[test]

@@ -87,6 +87,11 @@ impl JobTraits {
         traits
     }
 
+    pub fn set_slurm_job(&mut self, id: &str) {
+        self.set("scheduler", Some("slurm"));
+        self.id = Some(id.to_owned());
+    }
+
     pub fn has(&self, name: &str) -> bool {
         let Some(wanted) = TRAITS.iter().find(|entry| entry.name == name) else { return false };
         let is_rival = |entry: &&Trait| entry.name == name || (wanted.kind.is_some() && entry.kind == wanted.kind);

@@ -20,6 +20,7 @@ static TICKET: LazyLock<Pattern> = LazyLock::new(|| {
 static PERSONAL: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
         r"(^|\s)(I|[Ww]e|[Mm]y|[Oo]ur|me)('\w+)?[ ,.]|\w\?$|\b([Cc]ould|[Cc]an) (you|someone|anyone)\b",
+        r"|^which [a-z]+ .*\.$|\b(appears|seems) to be (related|caused|due)\b",
         r"|^(Subject|From|To|Cc|Sent|Date|Re|Ticket)\b.{0,12}:|^#{2,4} \w|\b([Tt]he following|as follows|[Hh]ere is|[Hh]ere's|below)\b.*:$",
     ))
 });

@@ -66,6 +66,11 @@ impl Signatures {
 
     /// The verdict on the last run in a job's logs. `known` is as for [`weigh`].
     pub fn verdict(&self, readings: Vec<Reading>, known: Outcome) -> Verdict {
+        self.verdict_on_job(readings, known, None)
+    }
+
+    /// The same where the logs may be known as those of a Slurm job. Its ID overrules what they suggest.
+    pub fn verdict_on_job(&self, readings: Vec<Reading>, known: Outcome, slurm_job: Option<&str>) -> Verdict {
         let (mut last_runs, mut history) = (Vec::new(), Vec::new());
         for Reading { name, lines } in &readings {
             let whole = self.run(name, lines);
@@ -80,6 +85,9 @@ impl Signatures {
         let texts = readings.iter().flat_map(|reading| &reading.lines).map(|line| line.text.as_str());
         let mut traits = JobTraits::of_texts(texts);
         traits.id = last_runs.iter().find_map(|run| runs::job_id(run.lines));
+        if let Some(id) = slurm_job {
+            traits.set_slurm_job(id);
+        }
         Verdict { history, ..self.judge(last_runs, known, &traits) }
     }
 

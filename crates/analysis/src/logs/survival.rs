@@ -58,6 +58,9 @@ pub fn excuse(lines: &[Line], hits: &mut [Hit], job: JobEnd) {
         if hit.role == Role::Cause && hit.severity == Severity::Fatal && !survived[at] {
             later.fatal = Some(hit);
         }
+        if hit.role == Role::Cause && signature.weight == weight::LAST_WORDS && !hit.is_mild() && !survived[at] {
+            later.unexplained = Some(hit.at);
+        }
     }
     for (hit, _) in hits.iter_mut().zip(survived).filter(|(_, survived)| *survived) {
         let is_noise = hit.is_mild() || hit.role == Role::Fallout;
@@ -71,6 +74,8 @@ struct Later<'h> {
     /// The next report of a bad end, and the next message that ends a process.
     report: Option<&'h Hit<'h>>,
     fatal: Option<&'h Hit<'h>>,
+    /// The line of the next failure that gives no reason, such as a traceback that is cut off.
+    unexplained: Option<usize>,
     /// The program says that it finished; or it or its job script does.
     finishes: bool,
     signs_off: bool,
@@ -106,7 +111,9 @@ impl Later<'_> {
         let is_own_reason = |fatal: &Hit| fatal.rule.is_some() && fatal.signature.is_envelope();
         match hit.severity {
             Severity::Warning => {
-                self.fatal.is_some() || self.report.is_some_and(|report| report.signature.weight == weight::SIGNAL)
+                // A traceback that is cut off before its message gives none.
+                self.fatal.is_some_and(|fatal| fatal.signature.weight != weight::LAST_WORDS)
+                    || self.report.is_some_and(|report| report.signature.weight == weight::SIGNAL)
             }
             _ => hit.is_mild() && self.fatal.is_some_and(is_own_reason),
         }
@@ -117,6 +124,7 @@ impl Later<'_> {
         let follows = |at: Option<usize>| at.is_some_and(|at| at > hit.at);
         let has_progressed = ending.progress(hit.at, usize::MAX) >= PROGRESS;
         match hit.severity {
+            Severity::Warning if self.unexplained == Some(hit.at + 1) => false,
             Severity::Warning if !job.may_have_failed => true,
             // Closing lines and job scripts speak after a failure too.
             Severity::Fatal => has_progressed && (self.finishes || follows(ending.farewell)),

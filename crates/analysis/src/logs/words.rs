@@ -27,7 +27,7 @@ static COMPLAINT: LazyLock<Pattern> = LazyLock::new(|| {
 static ALARM: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(concat!(
         r"(?i)(^\W*|: |internal |an )error\b|\berror( ?[:!]| (in|on|while|during|\w+ing)\b)|(?-i:\bFAIL\b)|\b(fatal|fail(ed|ure)|cannot|can't|can not|could not|couldn't|unable to|invalid|illegal|not found|no such",
-        r"|abort(ed|ing)|giving up|denied|not enough|exceeds|too (many|few|large|big|small)|diverged|blew up|bailing|panic|exception|did not converge)\b",
+        r"|abort(ed|ing)|giving up|denied|not enough|exceeds|too (many|few|large|big|small)|diverged|blew up|bailing|panic|exception|did not converge|requires exactly)\b",
     ))
 });
 
@@ -37,6 +37,8 @@ static REASSURANCE: LazyLock<Pattern> = LazyLock::new(|| {
         r"(?i)\bwarn(ing)?\b|\b(info|note|debug)\b[\]:]|\b(0|no|zero|without) (\w+ ){0,2}(errors?|fail)|\bsuccess|\bpassed\b",
         r"|(errors?|fail(ed|ures?))( \w+){0,2} ?[:=]? ?(0\b|[-+]?\d*\.\d|\de[-+]\d)|\b(retry|retrying|ignor(ed|ing)|continuing)\b",
         r"|\b(fall(ing)? ?back|using default|skipping)\b|^\++ ",
+        r"|[,;.] (restarting|resubmitting|trying again)\W*$|\bwill (retry|be (retried|restarted|resubmitted))\b",
+        r"|\bbut (was |has |it )?(handled|recovered)\b",
     ))
 });
 
@@ -70,6 +72,9 @@ static EPILOGUE: LazyLock<Pattern> = LazyLock::new(|| {
         r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b|^(set|please|see|use|try|for|if|check) [a-z]",
     )
 });
+
+/// A line that only hands a status on, as each caller of the routine that failed does.
+static RELAYED: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"(?i)\b(status|stat|rc|ierr) ?= ?-?\d+\W*$"));
 
 static DATED: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"\d\d:\d\d:\d\d [A-Z ]*\d{4}$"));
 
@@ -225,6 +230,18 @@ fn is_complaint(line: &Line) -> bool {
 /// The line in which the program complains just before its end is reported, or as the very last thing in the log.
 pub fn complaint(lines: &[Line], hits: &[Hit], has_failed: bool) -> Option<usize> {
     let own = own_lines(lines, hits);
+    let nearest = nearest_complaint(lines, hits, &own, has_failed)?;
+    let is_relayed = |index: &usize| RELAYED.is_match(&lines[*index].flat);
+    if !is_relayed(&nearest) {
+        return Some(nearest);
+    }
+    // The reason is the one line of such a chain that has words of its own.
+    let (before, after) = own.split_at(own.partition_point(|&index| index < nearest));
+    let ends = [before.iter().rfind(|index| !is_relayed(index)), after.iter().find(|index| !is_relayed(index))];
+    ends.into_iter().flatten().copied().find(|&index| is_alarm(&lines[index])).or(Some(nearest))
+}
+
+fn nearest_complaint(lines: &[Line], hits: &[Hit], own: &[usize], has_failed: bool) -> Option<usize> {
     // A job script's line with the date says that the job failed, and not why.
     let complains = |index: &usize| is_complaint(&lines[*index]) && !DATED.is_match(&lines[*index].flat);
     let Some(report) = hits.iter().find(|hit| hit.is_report()) else {
