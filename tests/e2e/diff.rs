@@ -28,7 +28,7 @@ fn the_same_launch_twice_is_no_change() {
     launches.extend(families.map(|stack| format!("{} -n 2 {}", stack.mpiexec(), stack.faults())));
     for launch in launches {
         let jobs = [(); 2].map(|()| {
-            cluster.run(format!("salloc -Q -N2 -n4 {launch}")).succeeds();
+            cluster.run(format!("salloc -Q -N2 -n4 {launch}")).succeeds().says_nothing();
             cluster.last_job()
         });
         let answer = cluster.json(format!("mpi-check diff {} --json", jobs[1]));

@@ -36,7 +36,7 @@ fn a_straggler_is_told_from_a_deadlock() {
     cluster.wait_until("mpi-check stacks $(squeue -h -o %i) | grep -q 'wait in MPI for rank 1'");
     assert_cause(&while_running(&cluster)["cause"], "hang", Some(1));
     let stacks = cluster.json(format!("mpi-check stacks {} --json", cluster.last_job()));
-    assert_eq!([&stacks["groups"][0]["ranks"], &stacks["groups"][1]["ranks"]], ["1", "0,2-3"]);
+    assert_eq!([&stacks["groups"][0]["ranks"], &stacks["groups"][1]["ranks"]], ["1", "0,2-3"], "{stacks:#}");
 }
 
 #[test]

@@ -158,7 +158,10 @@ impl LiveProcess {
         };
         let word = |address| capture.word(address).or_else(|| read(address));
         let calls = walk::walk(capture.registers, &self.regions, &word);
-        if calls.iter().all(|call| call.frame.module.is_some()) {
+        let is_used = |region: &&Region| calls.iter().any(|call| region.mapping.addresses.contains(&call.address));
+        if calls.iter().all(|call| call.frame.module.is_some())
+            && self.regions.iter().filter(is_used).all(|region| self.still_has(&region.mapping))
+        {
             return Ok(calls);
         }
         // It may have loaded more code since.
@@ -166,10 +169,19 @@ impl LiveProcess {
         Ok(walk::walk(capture.registers, &self.regions, &word))
     }
 
+    /// `MPI_Init` unloads libraries that it has tried, and others then take their addresses.
+    fn still_has(&self, Mapping { addresses, name, .. }: &Mapping) -> bool {
+        match fs::read_link(format!("/proc/{}/map_files/{:x}-{:x}", self.pid, addresses.start, addresses.end)) {
+            Ok(file) => file.to_string_lossy().trim_end_matches(" (deleted)") == name,
+            Err(_) => name.starts_with('['),
+        }
+    }
+
     fn read_regions(&mut self) -> io::Result<()> {
         let code: Vec<_> =
             maps::read(self.pid)?.into_iter().filter(|map| map.is_executable && !map.name.is_empty()).collect();
-        if !code.iter().map(|map| &map.addresses).eq(self.regions.iter().map(|region| &region.mapping.addresses)) {
+        let known = self.regions.iter().map(|region| (&region.mapping.addresses, region.mapping.name.as_str()));
+        if !code.iter().map(|map| (&map.addresses, map.name.trim_end_matches(" (deleted)"))).eq(known) {
             self.regions = code.into_iter().map(|map| self.region(map)).collect();
         }
         Ok(())

@@ -71,7 +71,9 @@ impl Plan {
             plan.record.add_setup(Setup { program, directory, environment, ..Setup::default() });
         }
         let allocation = environment.get("SLURM_JOB_NODELIST").cloned();
-        plan.record.header.launch = Launch { line, launcher: Some(launcher), allocation, ..Launch::default() };
+        let tasks_per_node = environment.get("SLURM_TASKS_PER_NODE").cloned();
+        plan.record.header.launch =
+            Launch { line, launcher: Some(launcher), allocation, tasks_per_node, ..Launch::default() };
         plan
     }
 }

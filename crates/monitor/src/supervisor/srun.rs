@@ -65,7 +65,11 @@ pub fn supervise(channel: &Receiver, config: &Config, config_file: Option<&Path>
                 supervisor.begin(&job.to_string(), &step.to_string(), (tasks, nodes), &environment)?
             }
             Question::LaunchEnded { status } => {
-                let stopped = supervisor.end(Ending { at: now(), exit: Some(Exit::Code(status)), ..Ending::default() });
+                // Open MPI 5 sends its srun SIGTERM after every launch, however that went.
+                let serves_launcher =
+                    supervisor.checked.as_ref().is_some_and(|(checked, _)| checked.launcher.is_some());
+                let exit = (!serves_launcher || status != 128 + libc::SIGTERM).then_some(Exit::Code(status));
+                let stopped = supervisor.end(Ending { at: now(), exit, ..Ending::default() });
                 Answer { refuse: stopped == Some(Stop::Refused), done: true, ..Answer::default() }
             }
             Question::Task(_) => Answer::default(),

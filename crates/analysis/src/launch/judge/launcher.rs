@@ -145,7 +145,8 @@ pub fn check_spread(launch: &Launch, placements: &[Placement]) -> Option<Problem
         return Some(Problem::warning(code::LOGIN_HOST, summary).fix(fix, None));
     }
     // Several small launches side by side, each on one node, are a fair use of an allocation.
-    let counts = first.variable("SLURM_TASKS_PER_NODE").or(first.variable("SLURM_JOB_CPUS_PER_NODE")).unwrap_or("1");
+    let of_ranks = || first.variable("SLURM_TASKS_PER_NODE").or(first.variable("SLURM_JOB_CPUS_PER_NODE"));
+    let counts = launch.tasks_per_node.as_deref().or_else(of_ranks).unwrap_or("1");
     let room = counts.split(',').filter_map(|count| count.split('(').next()?.parse::<u32>().ok()).max()?;
     let summary = format!("all {size} ranks run on {host}, although the job has the nodes {nodes}");
     (allocated.len() > 1 && size > room).then(|| Problem::warning(code::ONE_NODE, summary).fix(fix, None))
