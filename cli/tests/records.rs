@@ -6,11 +6,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use mpi_check_model::record::FORMAT;
 use serde_json::Value;
 use tempfile::TempDir;
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/records").join(name)
+}
+
+/// A new format fails these tests until it has its records here.
+fn formats() -> impl Iterator<Item = String> {
+    (1..=FORMAT).map(|number| format!("format-{number}"))
 }
 
 /// A store that holds the records of one format, and the jobs in it.
@@ -52,18 +58,22 @@ fn assert_keeps(now: &Value, then: &Value, place: &str) {
 
 #[test]
 fn show_gives_what_the_release_that_wrote_the_record_gave() {
-    let (store, jobs) = store_of("format-1");
-    for job in jobs {
-        let then = fs::read_to_string(fixture(&format!("format-1/show/{job}.json"))).unwrap();
-        let now = run(&store, &["show", &job, "--json"]);
-        assert_keeps(&serde_json::from_str(&now).unwrap(), &serde_json::from_str(&then).unwrap(), &job);
+    for format in formats() {
+        let (store, jobs) = store_of(&format);
+        for job in jobs {
+            let then = fs::read_to_string(fixture(&format!("{format}/show/{job}.json"))).unwrap();
+            let now = run(&store, &["show", &job, "--json"]);
+            assert_keeps(&serde_json::from_str(&now).unwrap(), &serde_json::from_str(&then).unwrap(), &job);
+        }
     }
 }
 
 #[test]
 fn the_verdicts_read_as_in_the_snapshot() {
-    let (store, jobs) = store_of("format-1");
-    let verdicts: Vec<String> = jobs.iter().map(|job| run(&store, &["explain", job])).collect();
+    let mut verdicts = Vec::new();
+    for (store, jobs) in formats().map(|format| store_of(&format)) {
+        verdicts.extend(jobs.iter().map(|job| run(&store, &["explain", job])));
+    }
     if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
         fs::write(fixture("verdicts.txt"), verdicts.join("\n")).unwrap();
     }

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod harmless;
+mod libraries;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, ExitStatus, Stdio};
