@@ -1,9 +1,9 @@
-//! A launch from its start to its verdict, on a thread of its own.
+//! A launch from its start to its verdict.
 
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
-use std::{io, mem, thread};
+use std::{mem, thread};
 
 use anyhow::{Context, Result};
 use mpi_check_analysis::diagnose::{self, Standstill};
@@ -12,7 +12,6 @@ use mpi_check_analysis::logs::Signatures;
 use mpi_check_host::process::Handle;
 use mpi_check_host::process::output::file_tail;
 use mpi_check_host::slurm::Scheduler;
-use mpi_check_model::config::Config;
 use mpi_check_model::record::{Control, Ending, Exit, LAUNCHER_STEP, Record, Stop};
 use mpi_check_model::sample::{Reason, Sample};
 use mpi_check_protocol::{Micros, Mode, Stream, now};
@@ -24,8 +23,9 @@ use super::nodes::Nodes;
 use super::plan::{LAUNCHER_TAIL_BYTES, Plan, Target};
 use super::policy::{Action, Event, Limit, Policy, Signs};
 use super::recorder::Recorder;
+use super::setting::Setting;
 use super::stacks::Sampling;
-use crate::channel::{Delivery, FromSession, Hub, ToSession};
+use crate::channel::{Delivery, FromSession, ToSession};
 use crate::lines;
 use crate::lines::problem::admit;
 use crate::store_thread::StoreThread;
@@ -49,51 +49,7 @@ const DAEMON_WAIT: Duration = Duration::from_secs(1);
 const STORE_WAIT: Duration = Duration::from_secs(1);
 const ORPHAN_DEADLINE: Duration = Duration::from_secs(4);
 
-/// Prints lines where the user reads them.
-pub type Say = Box<dyn Fn(&[String]) + Send>;
-
-/// What a session gets from the process that it runs in.
-pub struct Setting {
-    pub config: Config,
-    pub scheduler: Scheduler,
-    pub hub: Arc<Hub<Input>>,
-    pub may_use_store: bool,
-    /// Under `run`: the process that tells by its life whether the launch still runs.
-    pub process: Option<(String, u32, u64)>,
-    pub say: Say,
-}
-
-pub struct Session {
-    pub inputs: Sender<Input>,
-    concluded: Receiver<Concluded>,
-}
-
-impl Session {
-    /// `then` runs last, on the session's thread.
-    pub fn start(plan: Plan, setting: Setting, then: impl FnOnce(Concluded) + Send + 'static) -> io::Result<Session> {
-        let key = plan.record.header.key.clone();
-        let ((inputs, queue), (tell, concluded)) = (setting.hub.claim(&key), mpsc::channel());
-        let (hub, flow) = (Arc::clone(&setting.hub), Flow::new(plan, setting, inputs.clone(), queue));
-        thread::Builder::new().spawn(move || {
-            let concluded = flow.run();
-            hub.release(&key);
-            then(concluded);
-            tell.send(concluded)
-        })?;
-        Ok(Session { inputs, concluded })
-    }
-
-    pub fn end(&self, ending: Ending, deadline: Instant) {
-        // It may have ended by itself.
-        let _ = self.inputs.send(Input::End(ending, deadline));
-    }
-
-    pub fn wait(&self, deadline: Instant) -> Option<Concluded> {
-        self.concluded.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
-    }
-}
-
-struct Flow {
+pub struct Flow {
     plan: Plan,
     setting: Setting,
     inputs: Sender<Input>,
@@ -120,7 +76,7 @@ struct Flow {
 }
 
 impl Flow {
-    fn new(plan: Plan, mut setting: Setting, inputs: Sender<Input>, queue: Receiver<Input>) -> Flow {
+    pub fn new(plan: Plan, mut setting: Setting, inputs: Sender<Input>, queue: Receiver<Input>) -> Flow {
         let (header, started) = (&plan.record.header, Instant::now());
         setting.scheduler = setting.scheduler.of_cluster(&header.key.cluster);
         let control = Control { supervisor: setting.process.clone(), address: setting.hub.address.clone() };
@@ -152,7 +108,7 @@ impl Flow {
         }
     }
 
-    fn run(mut self) -> Concluded {
+    pub fn run(mut self) -> Concluded {
         let (ending, deadline) = loop {
             self.receive(self.next_due());
             if let Some(end) = self.end.take() {

@@ -23,9 +23,10 @@ use mpi_check_model::record::{Address, Ending, Stop};
 use mpi_check_protocol::now;
 use serde::{Deserialize, Serialize};
 
-use super::flow::{Session, Setting};
+use super::handle::Session;
 use super::input::{Concluded, Input};
 use super::plan::Plan;
+use super::setting::Setting;
 use crate::channel::{self, Hub, Lines};
 use crate::lines;
 

@@ -4,6 +4,7 @@
 
 mod conclusion;
 mod flow;
+mod handle;
 mod hosting;
 mod input;
 mod nodes;
@@ -11,11 +12,13 @@ mod own_logs;
 mod plan;
 mod policy;
 mod recorder;
+mod setting;
 mod stacks;
 mod summarize;
 
-pub use flow::{Session, Setting};
+pub use handle::Session;
 pub use hosting::{FromHost, Host, ToHost, job_socket, task_socket};
 pub use input::{Concluded, Input};
 pub use plan::{LAUNCHER_TAIL_BYTES, Plan, Target};
+pub use setting::Setting;
 pub use stacks::ask_for_stacks;
