@@ -17,7 +17,7 @@ fn fragile_system_calls_and_step_numbers_are_the_same_when_sampled() {
         if mode != "off" {
             job.wait_for("Sample(Suspicion)");
             let stacks = format!("for _ in 1 2 3; do mpi-check stacks {} || exit; done", cluster.last_job());
-            cluster.run(stacks).succeeds().prints("rank 0 on n1");
+            cluster.run(stacks).succeeds().prints("(fragile.c:");
         }
         cluster.write("end", "");
         let ran = job.wait();
