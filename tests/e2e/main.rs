@@ -1,7 +1,9 @@
 //! The end-to-end tests: one module for each topic, in one binary so that it links once.
 
 mod applications;
+mod arrays;
 mod check;
+mod containers;
 mod diff;
 mod doctor;
 mod elsewhere;
@@ -15,20 +17,27 @@ mod hidden;
 mod injection;
 mod inspect;
 mod jobs;
+mod julia;
 mod lab;
 mod libraries;
+mod mail;
 mod manual;
 mod mpirun;
 mod packages;
 mod peers;
 mod progress;
 mod records;
+mod releases;
 mod repair;
 mod report;
 mod rollout;
 mod run;
 mod sites;
+mod slow;
+mod staff;
 mod stats;
+mod training;
 mod trust;
 mod unfelt;
+mod unlaunched;
 mod verdicts;
