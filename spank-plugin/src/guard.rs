@@ -46,13 +46,18 @@ impl Hook {
         self.arguments.iter().find_map(|argument| argument.to_str()?.strip_prefix(name)?.strip_prefix('='))
     }
 
+    /// We then call nothing of Slurm's but `spank_*` and its log, and refuse or replace nothing.
+    pub fn is_newer_slurm(&self) -> bool {
+        Release::is_newer() || (cfg!(feature = "fault-injection") && self.argument("slurm") == Some("newer"))
+    }
+
     pub fn run(self, symbol: &str, handler: impl FnOnce(&Hook) -> Result) {
         static SETUP: Once = Once::new();
         SETUP.call_once(|| {
             slurm_spank::log_to_slurm();
             // The default prints a backtrace into the job's output.
             panic::set_hook(Box::new(|_| {}));
-            WITHDRAWN.store(Release::known().is_none(), Ordering::Relaxed);
+            WITHDRAWN.store(Release::known().is_none() && !Release::is_newer(), Ordering::Relaxed);
         });
         // Scripts that pass our option must go on working whatever else is wrong, so `init` always runs.
         let is_init = symbol == "slurm_spank_init";

@@ -14,7 +14,7 @@ use std::{env, io, iter, ptr};
 use mpi_check_protocol::channel::Pending;
 use mpi_check_protocol::{Answer, INSIDE_VARIABLE, LaunchRequest, Question, REFUSED, WITHDRAWN_VARIABLE};
 use slurm_spank::Count;
-use slurm_spank::srun::{next_argument, setting};
+use slurm_spank::srun::{Setting, next_argument, setting};
 
 use crate::guard::{self, Hook, Result};
 use crate::option;
@@ -66,6 +66,8 @@ pub fn check_launch(hook: &Hook) -> Result {
     let stand_ins: Vec<File> = iter::from_fn(open_null).take_while(|file| file.as_raw_fd() <= 2).collect();
     let helper = spawn::start(&site, "supervise", None)?;
 
+    let is_newer_slurm = hook.is_newer_slurm();
+    let setting = |name| if is_newer_slurm { Some(Setting::default()) } else { setting(name) };
     let pmi = setting(c"mpi").ok_or("this srun does not tell its --mpi type")?;
     let request = LaunchRequest {
         line: env::args_os().map(|word| lossy(&word)).collect(),
@@ -79,10 +81,12 @@ pub fn check_launch(hook: &Hook) -> Result {
         srun_pid: process::id(),
         srun: env::current_exe()?.to_string_lossy().into_owned(),
         relaunched,
+        is_newer_slurm,
     };
-    // A check that can only warn goes on while srun asks for resources. Heterogeneous components need its variables now.
-    let joins_components = |word: &String| word == ":" || word.starts_with("--het") || word.starts_with("--pack");
-    let can_wait = site.only_warns && !request.line.iter().any(joins_components);
+    // A check that can only warn goes on while srun asks for resources. Heterogeneous components need its variables now,
+    // and so does a step with `--async`, for which no later hook runs.
+    let is_urgent = |word: &String| word == ":" || ["--het", "--pack", "--as"].iter().any(|it| word.starts_with(it));
+    let can_wait = site.only_warns && !request.line.iter().any(is_urgent);
     let check = helper.channel.pose(&Question::Launch(request), CHECK_DEADLINE).map_err(withdraw_nodes)?;
     drop(stand_ins);
     *SUPERVISOR.lock()? = Some(Supervisor { helper, srun_pid: process::id(), nodes: 0, check: Some(check) });

@@ -41,6 +41,7 @@ pub fn prepare(hook: &Hook) -> Result {
         stat: fs::read_to_string("/proc/self/stat").unwrap_or_default(),
         cgroups: fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
         output_files: OutputFile::both("self"),
+        is_newer_slurm: hook.is_newer_slurm(),
     };
     let answer = watcher.channel.ask(&Question::Task(start), CHECK_DEADLINE);
     let answer = answer.map_err(|error| format!("the watcher did not answer: {error}"))?;

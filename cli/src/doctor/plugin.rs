@@ -14,6 +14,7 @@ use super::Status::{Advice, Problem, Warning};
 use super::Topic::Plugin;
 use super::{Check, TIMEOUT};
 
+const PYXIS: &str = "spank_pyxis.so";
 const WITHOUT_PLUGIN: &str = "`mpi-check run -- COMMAND` and `mpi-check explain FILE` work without the plugin.";
 
 #[derive(Default)]
@@ -59,21 +60,41 @@ pub fn examine(line: Option<&PluginLine>, environment: &Environment, checks: &mu
         let fix = "Write `optional`: then a missing file costs only the checks.";
         let summary = format!("{}: the plugin is `required`, so a node that lacks it fails every job", line.place);
         checks.extend(line.is_required.then(|| Plugin.found(Advice, summary, fix)));
+        checks.extend(plugstack::file(environment).and_then(|file| order(&plugstack::lines(&file))));
         checks.extend(locate(&line.plugin, environment).map(|plugin| command(&plugin)));
     }
     Found { has_srun: help.succeeded, is_loaded }
+}
+
+fn order(lines: &[PluginLine]) -> Option<Check> {
+    let mut from_ours = lines.iter().skip_while(|line| !line.is_of(PLUGIN));
+    let ours = &from_ours.next()?.place;
+    let later = from_ours.find(|line| line.is_of(PLUGIN) || line.is_of(PYXIS))?;
+    let (summary, fix) = match later.is_of(PLUGIN) {
+        true => (format!("the plugin is listed twice, at {ours} and at {}", later.place), "Remove the first."),
+        false => (
+            format!("{ours}: the plugin comes before pyxis ({}), so it sees tasks before they enter their container", later.place),
+            "Move its line below that of pyxis, or link zz-mpi-check.conf into plugstack.conf.d in its place.",
+        ),
+    };
+    Some(Plugin.found(Warning, summary, fix))
 }
 
 /// From "slurm-wlm 22.05.8".
 fn release(text: &str) -> Option<Check> {
     let version = text.lines().rfind(|line| line.starts_with("slurm"))?.split_whitespace().nth(1)?;
     let mut numbers = version.split('.').map(str::parse::<u32>);
-    if SLURM_RELEASES.contains(&(numbers.next()?.ok()?, numbers.next()?.ok()?)) {
+    let release = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+    if SLURM_RELEASES.contains(&release) {
         return Some(Plugin.ok(format!("Slurm {version} is a release that the plugin knows")));
     }
     let [first, .., last] = SLURM_RELEASES.map(|(year, month)| format!("{year}.{month:02}"));
+    if SLURM_RELEASES.iter().all(|known| *known < release) {
+        let summary = format!("the plugin knows Slurm up to {last}, so on {version} it only records and warns");
+        return Some(Plugin.found(Warning, summary, "For `strict` and `fix`, install an mpi-check that knows this release."));
+    }
     let summary = format!("the plugin does nothing on Slurm {version}: it knows {first} to {last}");
-    Some(Plugin.found(Problem, summary, format!("Install an mpi-check that knows this release. {WITHOUT_PLUGIN}")))
+    Some(Plugin.found(Problem, summary, format!("Upgrade Slurm. {WITHOUT_PLUGIN}")))
 }
 
 /// Someone who has installed the command alone has done nothing wrong.
@@ -122,10 +143,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_unknown_release_is_a_problem() {
-        let is_problem = |text| release(text).map(|check| check.status == Problem);
+    fn an_older_release_is_a_problem_and_a_newer_one_a_warning() {
+        let status = |text| release(text).map(|check| check.status);
         let texts =
-            ["slurm-wlm 22.05.8\n", "srun: warning\nslurm 26.05.0-0rc1", "slurm 21.08.5", "slurm 26.11.0", "no"];
-        assert_eq!(texts.map(is_problem), [Some(false), Some(false), Some(true), Some(true), None]);
+            ["slurm-wlm 22.05.8\n", "srun: warning\nslurm 26.11.0-0rc1", "slurm 21.08.5", "slurm 27.05.0", "no"];
+        let ok = Some(crate::doctor::Status::Ok);
+        assert!(texts.map(status) == [ok, ok, Some(Problem), Some(Warning), None]);
     }
 }

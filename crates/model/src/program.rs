@@ -19,6 +19,9 @@ pub struct Program {
     /// `None` if it was not found.
     pub path: Option<String>,
     pub kind: Kind,
+    /// It was seen with a root folder other than its host's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_container: bool,
     pub build_id: Option<String>,
     /// The MPI that gets its calls. For a launcher or a daemon, the MPI that it belongs to.
     pub mpi: Option<MpiStack>,
@@ -85,6 +88,9 @@ pub struct MpiStack {
     /// `LD_PRELOAD` brought it in.
     #[serde(skip_serializing_if = "is_default")]
     pub preloaded: bool,
+    /// The library is a container's own, and not the host's at that path.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_image: bool,
 }
 
 impl MpiStack {
@@ -92,6 +98,12 @@ impl MpiStack {
     pub fn title(&self) -> String {
         let family = if self.family_title.is_empty() { &self.family } else { &self.family_title };
         self.version.as_ref().map_or_else(|| family.clone(), |version| format!("{family} {version}"))
+    }
+
+    /// Whether it is one that MPI.jl installs for itself: an artifact, which is a folder named by a hash.
+    pub fn comes_with_julia(&self) -> bool {
+        let folder = self.library.split_once("/artifacts/").and_then(|(_, rest)| rest.split('/').next());
+        folder.is_some_and(|hash| hash.len() == 40 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
     }
 
     /// What it does under a kind of launcher, or a value of `srun --mpi` such as `pmix_v4`.

@@ -37,6 +37,8 @@ pub struct Instructions {
     pub address: Option<Address>,
     /// The tasks will see other files than their node's host has.
     pub files_differ: bool,
+    /// Its srun returns before the step starts, so no session follows it.
+    pub is_async: bool,
 }
 
 /// What the tasks of a step are.

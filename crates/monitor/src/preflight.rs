@@ -38,9 +38,8 @@ pub struct Request {
 pub struct Told {
     /// `optind` of the first component. It points past a `--`.
     pub command_index: usize,
-    /// The effective type, or `none`.
-    pub pmi: String,
-    pub pmi_chosen: bool,
+    /// The effective type or `none`, and whether the user chose it.
+    pub pmi: Option<(String, bool)>,
     pub srun: PathBuf,
 }
 
@@ -109,8 +108,8 @@ impl Preflight {
         launch.several_programs = request.line.iter().any(|word| word == ":");
         let parsed = SrunLine::parse(&request.line, launch.command_index).map(|line| line.within(&request.environment));
         let line = parsed.as_ref().ok();
-        let (pmi, chosen) = match (told, line.and_then(|line| line.value("mpi"))) {
-            (Some(told), _) => (Some(told.pmi.clone()), told.pmi_chosen),
+        let (pmi, chosen) = match (told.and_then(|told| told.pmi.clone()), line.and_then(|line| line.value("mpi"))) {
+            (Some((pmi, chosen)), _) => (Some(pmi), chosen),
             (None, Some(chosen)) => (Some(chosen.to_owned()), true),
             (None, None) => {
                 (SlurmConf::find(&request.environment).and_then(|conf| conf.get("MpiDefault").map(String::from)), false)

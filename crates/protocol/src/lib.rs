@@ -23,8 +23,10 @@ pub const VERSION: u32 = 1;
 /// Where the config is unless `config=FILE` or `MPI_CHECK_CONFIG` names another.
 pub const DEFAULT_CONFIG: &str = "/etc/mpi-check/config.toml";
 
-/// The Slurm releases whose interface the plugin knows, as year and month, in order. On any other it stays inert.
-pub const SLURM_RELEASES: [(u32, u32); 8] = [(22, 5), (23, 2), (23, 11), (24, 5), (24, 11), (25, 5), (25, 11), (26, 5)];
+/// The Slurm releases whose interface the plugin knows, as year and month, in order. On an earlier one it stays inert,
+/// and on a later one it only records and warns.
+pub const SLURM_RELEASES: [(u32, u32); 9] =
+    [(22, 5), (23, 2), (23, 11), (24, 5), (24, 11), (25, 5), (25, 11), (26, 5), (26, 11)];
 
 /// `PREFIX/bin/mpi-check`, for a plugin anywhere under `PREFIX/lib` or `PREFIX/lib64`.
 pub fn command_of(plugin: &Path) -> Option<PathBuf> {

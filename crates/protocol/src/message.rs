@@ -76,6 +76,8 @@ pub struct LaunchRequest {
     pub srun: String,
     /// Whether this srun is the repaired replacement of another.
     pub relaunched: bool,
+    /// Slurm is newer than the plugin knows. `pmi`, `partition` and `account` are then not told.
+    pub is_newer_slurm: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -104,6 +106,8 @@ pub struct TaskStart {
     pub stat: String,
     pub cgroups: String,
     pub output_files: [Option<OutputFile>; 2],
+    /// Slurm is newer than the plugin knows.
+    pub is_newer_slurm: bool,
 }
 
 /// The default answer lets everything go on unchanged.

@@ -26,6 +26,11 @@ impl Mode {
         }
     }
 
+    /// On a Slurm that is newer than we know, nothing is certain enough to refuse, repair or end a step.
+    pub fn on_slurm(self, is_newer: bool) -> Mode {
+        if is_newer && self.enforces() { Mode::Warn } else { self }
+    }
+
     /// Whether this mode may refuse a launch or end a stuck one.
     pub fn enforces(self) -> bool {
         matches!(self, Mode::Strict | Mode::Fix)

@@ -1,4 +1,4 @@
-//! A safe wrapper around the parts of SPANK that are the same in Slurm 22.05 to 26.05.
+//! A safe wrapper around the parts of SPANK that are the same in Slurm 22.05 to 26.11.
 
 mod handle;
 mod logger;

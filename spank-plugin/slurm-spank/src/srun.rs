@@ -16,6 +16,7 @@ fn symbol(name: &CStr) -> Option<*mut c_void> {
 }
 
 /// One of srun's options, after its defaults and environment variables.
+#[derive(Default)]
 pub struct Setting {
     pub value: Option<String>,
     /// Whether the user gave it.

@@ -3,7 +3,7 @@
 use mpi_check_model::program::{Kind, Library, MpiStack, Program};
 
 use super::loader::{Closure, File};
-use super::{ProcessContext, host, linkage};
+use super::{ProcessContext, host, is_only_within, linkage};
 
 impl ProcessContext<'_> {
     /// Fills in what prediction and observation have in common. `by_name` is the kind that its name suggests.
@@ -17,9 +17,11 @@ impl ProcessContext<'_> {
         }
         let mut stacks = linkage::mpi_libraries(closure).into_iter().map(|library| {
             let identity = self.identify(library, closure);
-            let launcher = identity.launcher_kind.and_then(|kind| self.launcher_beside(library, &kind));
+            let in_image = is_only_within(self.root, library.real_path.as_ref());
+            // One in the image is of no use on the host.
+            let launcher = identity.launcher_kind.filter(|_| !in_image).and_then(|kind| self.launcher_beside(library, &kind));
             let preloaded = closure.members.iter().any(|member| member.preloaded && member.file.is(library));
-            MpiStack { launcher, preloaded, ..identity.stack }
+            MpiStack { launcher, preloaded, in_image, ..identity.stack }
         });
         program.mpi = stacks.next();
         program.other_mpis = stacks.collect();

@@ -19,6 +19,6 @@ pub use inspector::Inspector;
 use inspector::ProcessContext;
 pub use launcher::read_line;
 pub use linkage::{Abi, is_mpi_symbol};
-pub use observe::may_be_mpi;
+pub use observe::{is_only_within, may_be_mpi};
 pub use predict::{script_interpreter, why_no_program};
 pub use script::python_script;

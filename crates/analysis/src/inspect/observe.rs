@@ -1,6 +1,7 @@
 //! What a running process has loaded, from its memory map.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use mpi_check_model::Environment;
@@ -26,6 +27,7 @@ impl Inspector<'_> {
         let path = executable.to_string_lossy();
         let mut program =
             Program { name: file_name(&path).to_owned(), path: Some(path.to_string()), ..Program::default() };
+        program.in_container = is_only_within(root, Path::new("/"));
         let Some(file) = context.open(executable) else { return program };
         let mapped: BTreeSet<&str> = mapped.iter().filter_map(|path| path.to_str()).collect();
         // Opening a mapped device could disturb it.
@@ -42,6 +44,13 @@ impl Inspector<'_> {
         }
         program
     }
+}
+
+/// Whether what a process with this root folder has at `path` is not what its host has there.
+pub fn is_only_within(root: &Path, path: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let inside = || identity(&root.join(path.strip_prefix("/").unwrap_or(path)));
+    root != Path::new("/") && inside().is_some_and(|inside| Some(inside) != identity(path))
 }
 
 /// Whether a mapped file may be an MPI library, by its name alone. Cheap enough to ask of every mapping.

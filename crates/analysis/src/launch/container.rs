@@ -20,14 +20,20 @@ const OPTION_WORDS: [&str; 4] = ["conta", "image", "uenv", "environment"];
 
 /// Going by the environment of `srun` or of a task.
 pub fn enters_container(environment: &Environment) -> bool {
-    environment.iter().filter(|(_, value)| !value.is_empty()).any(|(name, _)| {
+    environment.iter().filter(|(_, value)| !value.is_empty()).any(|(name, value)| {
         VARIABLES.contains(&name.as_str())
+            || (["SRUN_RUNTIME", "SLURM_RUNTIME"].contains(&name.as_str()) && is_foreign_runtime(value))
             || name.split_once(PLUGIN_OPTION).is_some_and(|(_, option)| names_container(option))
     })
 }
 
 pub(super) fn is_container_option(word: &str) -> bool {
     word.strip_prefix("--").and_then(|option| option.split('=').next()).is_some_and(names_container)
+}
+
+/// A value of `--runtime`. Slurm's own two start a container only with `--container`; another may always do so.
+pub(super) fn is_foreign_runtime(name: &str) -> bool {
+    !["none", "oci"].contains(&name.trim_start_matches("runtime/"))
 }
 
 fn names_container(option: &str) -> bool {

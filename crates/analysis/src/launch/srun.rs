@@ -1,10 +1,10 @@
-//! The line of an `srun`, for Slurm 22.05 to 26.05.
+//! The line of an `srun`, for Slurm 22.05 to 26.11.
 
 use std::path::Path;
 
 use mpi_check_model::{Environment, hostlist};
 
-use super::container::is_container_option;
+use super::container::{is_container_option, is_foreign_runtime};
 use crate::inspect::command::Task;
 use crate::inspect::command::getopt::{Given, Table, Unknown};
 
@@ -22,9 +22,9 @@ const OPTIONS: Table = Table(
     input|i= job-name|J= jobid= licenses|L= mail-type= mail-user= mcs-label= mem= mem-bind= mem-per-cpu= mem-per-gpu=
     mem-update= mincpus= mpi= msg-timeout= network= nodefile|F= nodelist|w= nodes|N= ntasks|n= ntasks-per-core=
     ntasks-per-gpu= ntasks-per-node|tasks-per-node= ntasks-per-socket= ntasks-per-tres= open-mode= output|o=
-    partition|p= power= prefer= priority= profile= prolog= qos|q= relative|r= reservation= resources= segment= signal=
-    slurmd-debug= sockets-per-node= switches= task-epilog= task-prolog= thread-spec= threads|T= threads-per-core=
-    time|t= time-min= tmp= treewidth= tres-bind= tres-per-task= uid= wait|W= wckey=
+    partition|p= power= prefer= priority= profile= prolog= qos|q= relative|r= reservation= resources= runtime= segment=
+    signal= slurmd-debug= sockets-per-node= switches= task-epilog= task-prolog= thread-spec= threads|T=
+    threads-per-core= time|t= time-min= tmp= treewidth= tres-bind= tres-per-task= uid= wait|W= wckey=
 
     bcast? compress? exclusive? external-launcher? immediate|I? kill-on-bad-exit|K? nice? no-kill|k? oom-kill-step?
     overlap? propagate? pty? resv-ports? send-libs? x11? mpi-check?",
@@ -72,7 +72,8 @@ impl<'w> SrunLine<'w> {
                 Some(index) => read_known(&words[..index], &mut options),
                 None => OPTIONS.read(words, start, &mut options)?,
             };
-            let is_contained = words[start..command].iter().any(|word| is_container_option(word));
+            let is_contained = words[start..command].iter().any(|word| is_container_option(word))
+                || options.iter().any(|given| given.name == Some("runtime") && given.value.is_some_and(is_foreign_runtime));
             components.push(Component { options, command: &words[command..end(command)], is_contained });
             start = end(command) + 1;
         }
@@ -197,6 +198,13 @@ mod tests {
         assert_eq!(commands("srun -lvn 4 -K --part a --mpi-check -J -x app -n 2", None).unwrap(), ["app -n 2"]);
         assert_eq!(commands("srun --other=1 -- -app", None).unwrap(), ["-app"]);
         assert_eq!(commands("srun -n1 : -n2 a x : -n3 b", None).unwrap(), ["a x", "a x", "b"]);
+    }
+
+    #[test]
+    fn only_a_runtime_that_is_not_slurms_own_hides_the_program() {
+        let is_contained = |line| SrunLine::parse(&words(line), None).unwrap().components[0].is_contained;
+        let lines = ["srun --runtime none a", "srun --runtime=runtime/oci a", "srun --runtime=vm a"];
+        assert_eq!(lines.map(is_contained), [false, false, true]);
     }
 
     #[test]

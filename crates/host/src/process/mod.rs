@@ -9,6 +9,7 @@ pub mod output;
 mod read;
 pub mod signalling;
 pub mod signals;
+pub mod static_data;
 pub mod threads;
 
 pub use handle::Handle;

@@ -1,4 +1,4 @@
-//! Our line in plugstack.conf.
+//! The lines of plugstack.conf.
 
 use std::path::{Path, PathBuf};
 
@@ -25,27 +25,41 @@ pub fn file(environment: &Environment) -> Option<PathBuf> {
     Some(conf.path.with_file_name("").join(conf.get("PlugStackConfig").unwrap_or("plugstack.conf")))
 }
 
+/// Our own.
 pub fn find(file: &Path) -> Option<PluginLine> {
+    lines(file).into_iter().find(|line| line.is_of(PLUGIN))
+}
+
+/// Those of all plugins, in the order in which Slurm runs them.
+pub fn lines(file: &Path) -> Vec<PluginLine> {
     search(file, MOST_NESTED)
 }
 
-fn search(file: &Path, depth: usize) -> Option<PluginLine> {
-    conf::read(file)?.lines().zip(1..).find_map(|(line, number)| {
+impl PluginLine {
+    pub fn is_of(&self, plugin: &str) -> bool {
+        self.plugin.ends_with(plugin)
+    }
+}
+
+fn search(file: &Path, depth: usize) -> Vec<PluginLine> {
+    let read = |(line, number): (&str, u32)| {
         let words: Vec<&str> = line.split('#').next()?.split_whitespace().collect();
         match words.as_slice() {
             ["include", pattern] => {
                 let included = glob::glob(file.with_file_name("").join(pattern).to_str()?).ok()?;
-                included.flatten().find_map(|file| search(&file, depth.checked_sub(1)?))
+                let depth = depth.checked_sub(1)?;
+                Some(included.flatten().flat_map(|file| search(&file, depth)).collect())
             }
-            [need, plugin, arguments @ ..] if plugin.ends_with(PLUGIN) => Some(PluginLine {
+            [need, plugin, arguments @ ..] => Some(vec![PluginLine {
                 place: format!("{}:{number}", file.display()),
                 is_required: *need == "required",
                 plugin: plugin.into(),
                 config: arguments.iter().find_map(|argument| argument.strip_prefix("config=")).map(PathBuf::from),
-            }),
+            }]),
             _ => None,
         }
-    })
+    };
+    conf::read(file).unwrap_or_default().lines().zip(1..).filter_map(read).flatten().collect()
 }
 
 /// The config that the plugin is given, so that commands look for records where it puts them.

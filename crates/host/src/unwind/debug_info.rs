@@ -22,9 +22,9 @@ pub struct DebugInfo {
 
 impl DebugInfo {
     /// `None` if the module is gone, or is no longer the build that ran.
-    pub fn open(module: &str, build: &str) -> Option<DebugInfo> {
-        let binary =
-            Binary::open(open_regular(Path::new(module)).ok()?, module).filter(|binary| binary.build() == build)?;
+    pub fn open(module: &Path, build: &str) -> Option<DebugInfo> {
+        let binary = Binary::open(open_regular(module).ok()?, module.to_str()?);
+        let binary = binary.filter(|binary| binary.build() == build)?;
         let holder = separate_debug_file(&binary).unwrap_or(binary);
         Some(DebugInfo { lines: load_lines(&holder), holder })
     }

@@ -6,6 +6,7 @@ mod arguments;
 mod binary;
 mod capture;
 mod copies;
+mod rescue;
 mod core_file;
 mod debug_info;
 mod files;
@@ -26,6 +27,7 @@ mod walk;
 
 pub use access::Access;
 pub use arguments::{ArgumentReader, Arguments};
+pub use rescue::copy_with_sections;
 pub use debug_info::DebugInfo;
 pub use find_core::{CoreSearch, find_core};
 pub use live::{LiveProcess, Stack};

@@ -1,8 +1,8 @@
 //! Opens each program and library once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use mpi_check_model::frame::Frame;
@@ -15,6 +15,7 @@ use super::files::{lock, open_regular};
 #[derive(Clone)]
 pub struct Unwinder {
     binaries: Arc<Mutex<HashMap<FileId, Option<Arc<Binary>>>>>,
+    copies: BTreeMap<String, PathBuf>,
     pub(super) is_own: fn(&Frame) -> bool,
 }
 
@@ -32,12 +33,17 @@ pub struct Crash {
 impl Unwinder {
     /// `is_own` tells the program's own frames from those of MPI and of the system's libraries.
     pub fn new(is_own: fn(&Frame) -> bool) -> Unwinder {
-        Unwinder { binaries: Arc::default(), is_own }
+        Unwinder { binaries: Arc::default(), copies: BTreeMap::new(), is_own }
+    }
+
+    /// Reads the binaries of these names at other paths.
+    pub fn with_copies(self, copies: BTreeMap<String, PathBuf>) -> Unwinder {
+        Unwinder { copies, ..self }
     }
 
     /// The ELF file at `path`, which its process knows as `name`.
     pub(super) fn binary(&self, path: &Path, name: &str) -> Option<Arc<Binary>> {
-        let file = open_regular(path).ok()?;
+        let file = open_regular(self.copies.get(name).map_or(path, PathBuf::as_path)).ok()?;
         let status = file.metadata().ok()?;
         let id = (status.dev(), status.ino(), status.ctime(), status.ctime_nsec());
         lock(&self.binaries).entry(id).or_insert_with(|| Binary::open(file, name).map(Arc::new)).clone()

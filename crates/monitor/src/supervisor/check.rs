@@ -25,13 +25,15 @@ pub struct Checked {
 pub fn choice(request: &LaunchRequest, config: &Config, job: &Environment) -> Choice {
     let partition = job.get("SLURM_JOB_PARTITION").or(request.partition.as_ref());
     let account = job.get("SLURM_JOB_ACCOUNT").or(request.account.as_ref());
-    instructions::choice(config, request.option.as_deref(), partition.map(String::as_str), account.map(String::as_str))
+    let choice = instructions::choice(config, request.option.as_deref(), partition.map(String::as_str), account.map(String::as_str));
+    Choice { mode: choice.mode.on_slurm(request.is_newer_slurm), ..choice }
 }
 
 impl Checked {
     pub fn new(request: &LaunchRequest, config: &Config, choice: Choice) -> anyhow::Result<Checked> {
         let LaunchRequest { line, environment, command_index, pmi, pmi_chosen, srun, .. } = request.clone();
-        let told = Some(Told { command_index, pmi, pmi_chosen, srun: srun.into() });
+        let pmi = (!request.is_newer_slurm).then_some((pmi, pmi_chosen));
+        let told = Some(Told { command_index, pmi, srun: srun.into() });
         let directory = std::env::current_dir().unwrap_or_default();
         let preflight = Preflight::new(Request { line, environment, directory, told }, config)?;
         let launcher = starts_daemons(&preflight)
@@ -47,7 +49,7 @@ pub fn starts_daemons(preflight: &Preflight) -> bool {
 }
 
 fn instruct(request: &LaunchRequest, preflight: &Preflight, choice: Choice, launcher: Option<&Stat>) -> Instructions {
-    let LaunchRequest { line, environment, option, pmi_chosen, command_index, .. } = request;
+    let LaunchRequest { line, environment, option, command_index, .. } = request;
     let parsed = SrunLine::parse(line, Some(*command_index)).ok();
     let components = parsed.as_ref().map_or(1, |parsed| parsed.components.len()) as u32;
     let given = |option: &str| parsed.as_ref().and_then(|parsed| parsed.value(option));
@@ -67,7 +69,8 @@ fn instruct(request: &LaunchRequest, preflight: &Preflight, choice: Choice, laun
         later_jobs: if has_own_jobs { components.saturating_sub(1) } else { 0 },
         kind: if launcher.is_some() { Tasks::Daemons } else { Tasks::Ranks },
         recorded: launcher.is_none() && (option.is_some() || is_parallel),
-        pmi_chosen: *pmi_chosen,
+        pmi_chosen: preflight.launch.pmi_chosen,
+        is_async: parsed.as_ref().is_some_and(|parsed| parsed.has("async")),
         task_prolog: preflight.basis == Basis::NodeUnsure,
         files_differ: preflight.files_differ,
         several_programs: preflight.launch.several_programs,

@@ -24,6 +24,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::check::{self, Checked};
 use super::host_link::HostLink;
+use crate::instructions::Instructions;
 use crate::lines::problem::admit;
 use crate::session::{Plan, Target};
 use crate::{instructions, lines};
@@ -81,6 +82,14 @@ pub fn supervise(channel: &Receiver, config: &Config, config_file: Option<&Path>
     }
 }
 
+fn variables_of(instructions: &Instructions) -> BTreeMap<String, Option<String>> {
+    let variables = [
+        (INSTRUCTIONS_VARIABLE, instructions.encode()),
+        (SUBMITTED_VARIABLE, instructions.key.submitted.to_string()),
+    ];
+    variables.map(|(name, value)| (name.to_owned(), Some(value))).into()
+}
+
 impl Supervisor<'_> {
     fn say(&self, lines: &[String]) {
         // There is nowhere left to report a failure to print.
@@ -114,7 +123,11 @@ impl Supervisor<'_> {
                 None => self.said.extend(preflight.problems().into_iter().map(|seen| seen.code)),
             }
         }
-        let refuse = self.admit(&mut checked);
+        // A newer Slurm tells its PMI only once the step exists.
+        let refuse = !self.request.is_newer_slurm && self.admit(&mut checked);
+        if checked.instructions.is_async {
+            return Ok(Answer { refuse, variables: variables_of(&checked.instructions), done: true, ..Answer::default() });
+        }
         // Only what is set this early reaches all components of a heterogeneous step.
         Ok(Answer { refuse, variables: self.instruct(checked)?, ..Answer::default() })
     }
@@ -133,12 +146,9 @@ impl Supervisor<'_> {
         let link = HostLink::open(&self.request, self.config_file)?;
         let instructions = &mut checked.instructions;
         instructions.address.clone_from(&link.address);
-        let variables = [
-            (INSTRUCTIONS_VARIABLE, instructions.encode()),
-            (SUBMITTED_VARIABLE, instructions.key.submitted.to_string()),
-        ];
+        let variables = variables_of(instructions);
         self.checked = Some((checked, link));
-        Ok(variables.map(|(name, value)| (name.to_owned(), Some(value))).into())
+        Ok(variables)
     }
 
     fn begin(
@@ -158,6 +168,10 @@ impl Supervisor<'_> {
         let Some((mut checked, mut link)) = self.checked.take() else { return Ok(Answer::withdrawal()) };
         if !checked.instructions.heterogeneous {
             (checked.preflight.launch.tasks, checked.preflight.launch.nodes) = (Some(tasks), Some(nodes));
+        }
+        if self.request.is_newer_slurm {
+            let pmi = environment.get("SLURM_MPI_TYPE").filter(|pmi| *pmi != "openmpi");
+            checked.preflight.launch.pmi = Some(pmi.map_or("none", String::as_str).to_owned());
         }
         self.nodes = nodes;
         let refuse = self.admit(&mut checked);

@@ -8,6 +8,7 @@ use mpi_check_host::unwind::{CoreSearch, LoadedModule, Unwinder, find_core};
 use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Crash, Exit, Group, Node, Record, Setup, mentions_mpi};
 
+use super::image::Copies;
 use super::lines::add_lines_to;
 use super::unwinder::unwinder;
 
@@ -42,7 +43,8 @@ fn add_first_crash(step: &mut Record) {
         return;
     };
     let Some(setup) = step.setups.get(group.setup) else { return };
-    let unwinder = unwinder();
+    let copies = Copies::open();
+    let unwinder = unwinder().with_copies(copies.places());
     let printed =
         [&group.stderr, &group.stdout, &step.launcher_output].into_iter().take(if has_crashed(group) { 3 } else { 1 });
     let frames =

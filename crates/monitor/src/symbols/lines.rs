@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::mem;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -13,15 +14,22 @@ use mpi_check_host::process::cgroup::MemoryCgroup;
 use mpi_check_host::unwind::DebugInfo;
 use mpi_check_model::frame::Frame;
 use mpi_check_model::record::Record;
+use mpi_check_model::sample::Sample;
 use rustix::fs::MemfdFlags;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
+
+use super::image::Copies;
 
 const MOST_MEMORY: u64 = 1 << 30;
 const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Gives file and line to the program's own frames in the record's samples. Where that fails, they keep their names.
 pub fn add_lines(record: &mut Record) {
-    let groups = record.samples.iter_mut().flat_map(|sample| &mut sample.groups);
+    add_lines_to_samples(&mut record.samples);
+}
+
+pub(super) fn add_lines_to_samples(samples: &mut [Sample]) {
+    let groups = samples.iter_mut().flat_map(|sample| &mut sample.groups);
     add_lines_to(
         groups.flat_map(|group| &mut group.threads).map(|thread| (&mut thread.frames, thread.varying)).collect(),
     );
@@ -50,13 +58,14 @@ pub(super) fn add_lines_to(stacks: Vec<(&mut Vec<Frame>, usize)>) {
 /// As much as the child answered before it ended, or its time did.
 fn ask_child(frames: &HashSet<&Frame>) -> io::Result<HashMap<Frame, Vec<Frame>>> {
     let mut question = File::from(rustix::fs::memfd_create("lines", MemfdFlags::CLOEXEC)?);
-    question.write_all(&serde_json::to_vec(frames)?)?;
+    let copies = Copies::open();
+    question.write_all(&serde_json::to_vec(&(frames, copies.places()))?)?;
     question.rewind()?;
     let reply = ask_about(Command::new("/proc/self/exe").arg("lines").env_clear(), question.into(), TIMEOUT)?;
     Ok(serde_json::Deserializer::from_str(&reply.stdout).into_iter().map_while(Result::ok).collect())
 }
 
-/// The child: reads frames, and prints each with what it stands for.
+/// The child: reads frames and where their modules have copies, and prints each frame with what it stands for.
 pub fn serve_lines() -> anyhow::Result<()> {
     let free = MemoryCgroup::of(std::process::id()).and_then(|cgroup| cgroup.free());
     let memory = free.map_or(MOST_MEMORY, |free| MOST_MEMORY.min(free / 2));
@@ -67,13 +76,14 @@ pub fn serve_lines() -> anyhow::Result<()> {
         let most = Some(rustix::process::getrlimit(resource).maximum.map_or(most, |hard| hard.min(most)));
         rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most })?;
     }
-    let mut frames: Vec<Frame> = serde_json::from_reader(io::stdin().lock())?;
+    let (mut frames, copies): (Vec<Frame>, HashMap<String, PathBuf>) = serde_json::from_reader(io::stdin().lock())?;
+    let place = |module: &String| copies.get(module).cloned().unwrap_or_else(|| module.into());
     // Small modules first, so that one which is too large costs only its own lines.
-    let size = |frame: &Frame| Some(fs::metadata(frame.module.as_ref()?).ok()?.len());
+    let size = |frame: &Frame| Some(fs::metadata(place(frame.module.as_ref()?)).ok()?.len());
     frames.sort_by_cached_key(|frame| (size(frame), frame.module.clone(), frame.build.clone()));
     for same in frames.chunk_by(|a, b| (&a.module, &a.build) == (&b.module, &b.build)) {
         let (Some(module), Some(build)) = (&same[0].module, &same[0].build) else { continue };
-        let Some(debug) = DebugInfo::open(module, build) else { continue };
+        let Some(debug) = DebugInfo::open(&place(module), build) else { continue };
         for frame in same {
             writeln!(io::stdout(), "{}", serde_json::to_string(&(frame, debug.frames(frame)))?)?;
         }

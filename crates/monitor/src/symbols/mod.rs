@@ -1,9 +1,13 @@
 //! Names and source lines for the frames in a record.
 
 mod crash_site;
+mod image;
 mod lines;
+mod on_node;
 mod unwinder;
 
 pub use crash_site::locate_crash;
+pub use image::keep_binaries;
+pub use on_node::NodeSymbols;
 pub use lines::{add_lines, serve_lines};
 pub use unwinder::unwinder;

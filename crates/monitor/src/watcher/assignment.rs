@@ -41,7 +41,8 @@ impl<'a> Assignment<'a> {
         let is_script = matches!(start.step, BATCH_STEP | INTERACTIVE_STEP);
         // A batch script inherits the environment of whoever submitted it.
         let given = variable(INSTRUCTIONS_VARIABLE).filter(|_| !is_script).and_then(Instructions::decode);
-        let (supervised, job, step) = (given.is_some(), job_of(start), step_name(start));
+        let supervised = given.as_ref().is_some_and(|given| !given.is_async);
+        let (job, step) = (job_of(start), step_name(start));
         let instructions = match given {
             Some(given) => Instructions { key: given.key_of(&job, &step, &start.environment), ..given },
             None => Instructions {
@@ -62,7 +63,7 @@ impl<'a> Assignment<'a> {
         Assignment {
             config,
             supervised,
-            mode: if is_ours { Mode::Off } else { instructions.mode.unwrap_or(choice.mode) },
+            mode: if is_ours { Mode::Off } else { instructions.mode.unwrap_or(choice.mode).on_slurm(start.is_newer_slurm) },
             trace: instructions.trace || choice.trace,
             node: variable("SLURMD_NODENAME").filter(|_| !is_run).map_or_else(process::host_name, str::to_owned),
             first_task: start.clone(),

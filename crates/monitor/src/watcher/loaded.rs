@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use mpi_check_analysis::inspect::{Inspector, may_be_mpi, python_script};
 use mpi_check_host::process::output::OutputFile;
+use mpi_check_host::process::static_data::has_filled_static_data;
 use mpi_check_host::process::{self, Pid};
 use mpi_check_model::launch::Basis;
-use mpi_check_model::program::Program;
+use mpi_check_model::program::{Kind, Program};
 use mpi_check_model::record::Setup;
 use mpi_check_model::variables::recordable;
 use mpi_check_model::workload::RankProcess;
@@ -58,6 +59,7 @@ impl Seen<'_, '_> {
             return true;
         }
         let Some(program) = has_grown.then(|| self.parallel_program()).flatten() else { return false };
+        crate::symbols::keep_binaries(&self.root(), &program);
         let environment = Some(recordable(&process::environment(&self.process))).filter(|seen| !seen.is_empty());
         let environment = environment.unwrap_or_else(|| predicted.environment.clone());
         let setup = Setup { program, basis: Basis::Observed, environment, ..predicted.clone() };
@@ -98,6 +100,7 @@ impl Seen<'_, '_> {
             return Next::After(LISTING_AGES[0] - age);
         }
         let seen = self.observe(&process::mapped_files(&self.process));
+        crate::symbols::keep_binaries(&self.root(), &seen);
         if library(&seen) == library(&setup.program) {
             setup.program.libraries = seen.libraries;
         } else if seen.workload().is_some() {
@@ -132,10 +135,12 @@ impl Seen<'_, '_> {
 
     fn observe(&mut self, mapped: &[PathBuf]) -> Program {
         let environment = process::environment(&self.process);
-        Program {
-            script: self.script(),
-            ..self.inspector.observe(&self.root(), &self.executable, mapped, &environment)
+        let root = self.root();
+        let mut program = self.inspector.observe(&root, &self.executable, mapped, &environment);
+        if let Some(mpi) = program.mpi.as_ref().filter(|_| !program.starts_mpi && program.kind == Kind::Compiled) {
+            program.starts_mpi = has_filled_static_data(self.process.pid.cast_unsigned(), &root, &mpi.library);
         }
+        Program { script: self.script(), ..program }
     }
 
     fn script(&self) -> Option<String> {

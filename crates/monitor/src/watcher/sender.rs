@@ -20,6 +20,7 @@ use super::inbox::Notice;
 use crate::channel::{self, FromSession, Lines, ToSession};
 use crate::progress::Progress;
 use crate::store_thread::{Pending, StoreThread};
+use crate::symbols::NodeSymbols;
 
 /// For each of connecting, sending and the confirmation. A node that gives up must still have time to write.
 const TIMEOUT: Duration = Duration::from_millis(1500);
@@ -98,6 +99,7 @@ impl ReportSender {
             last: None,
             stall: None,
             slow_write: None,
+            symbols: NodeSymbols::default(),
         };
         thread::spawn(move || queue.into_iter().for_each(|task| way.take(task)));
         ReportSender(tasks)
@@ -157,6 +159,7 @@ struct Way {
     /// The sample of a node that stands still.
     stall: Option<Sample>,
     slow_write: Option<Pending<()>>,
+    symbols: NodeSymbols,
 }
 
 impl Way {
@@ -208,6 +211,7 @@ impl Way {
     }
 
     fn deliver(&mut self, mut report: NodeReport) {
+        self.symbols.complete_report(&mut report);
         self.connect(if self.gathers { TIMEOUT } else { SHORT_WAIT });
         self.last = Some(report.clone());
         // A report in a file of its own hides any gathered one, so there is no way back.
@@ -229,7 +233,10 @@ impl Way {
         }
     }
 
-    fn tell(&mut self, progress: Progress) {
+    fn tell(&mut self, mut progress: Progress) {
+        if let Progress::Sampled(sample) | Progress::Stalled(sample) = &mut progress {
+            NodeSymbols::complete_sample(sample);
+        }
         let is_change = !matches!(progress, Progress::Sampled(_));
         if is_change {
             self.stall = if let Progress::Stalled(sample) = &progress { Some(sample.clone()) } else { None };

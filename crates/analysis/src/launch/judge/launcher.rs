@@ -57,6 +57,9 @@ pub fn check(launch: &Launch, launcher: &Program, placed: &Placement) -> Option<
 }
 
 fn advise(problem: Problem, launch: &Launch, launches: &Launches, mpi: &MpiStack) -> Problem {
+    if mpi.in_image || mpi.comes_with_julia() {
+        return advise_for_bundled(problem, launch, launches, mpi);
+    }
     let Some(matching) = &mpi.launcher else {
         return problem.fix(
             format!("Start it with the mpiexec of {}, or rebuild it with the launcher's MPI.", mpi.title()),
@@ -68,6 +71,27 @@ fn advise(problem: Problem, launch: &Launch, launches: &Launches, mpi: &MpiStack
     let command =
         line.filter(|line| line.is_portable).map(|_| [std::slice::from_ref(matching), &launch.line[1..]].concat());
     problem.fix(format!("Start it with its own launcher, {matching}."), command)
+}
+
+/// The launcher that belongs to such an MPI cannot simply be typed, but `srun` can start any MPI.
+fn advise_for_bundled(problem: Problem, launch: &Launch, launches: &Launches, mpi: &MpiStack) -> Problem {
+    let other = match mpi.in_image {
+        true => format!("load {} on the host and use its mpiexec", mpi.family_title),
+        false => "use MPI.jl's own launcher, mpiexecjl. To have MPI.jl use the cluster's MPI instead, run once: \
+                  julia --project -e 'using MPIPreferences; MPIPreferences.use_system_binary()'"
+            .to_owned(),
+    };
+    let Some(pmi) = mpi.pmi.first().filter(|_| launch.allocation.is_some()) else {
+        return problem.fix(format!("To start it, {other}."), None);
+    };
+    let line = MpirunLine::parse(&launch.line, Launcher::of_kind(&launches.kind)).filter(|line| line.is_portable);
+    let command = line.and_then(|line| {
+        let [task] = &line.tasks(&launch.line, &Default::default(), "".as_ref())[..] else { return None };
+        let options = [format!("--mpi={pmi}")].into_iter().chain(line.ranks().map(|ranks| format!("-n{ranks}")));
+        let is_plain = task.environment.is_empty() && task.directory.as_os_str().is_empty();
+        is_plain.then(|| ["srun".to_owned()].into_iter().chain(options).chain(task.command.clone()).collect())
+    });
+    problem.fix(format!("Start it with srun --mpi={pmi}, or {other}."), command)
 }
 
 /// Hydra's own `srun` takes `SLURM_MPI_TYPE` or `MpiDefault`, and the ranks then find two PMIs.

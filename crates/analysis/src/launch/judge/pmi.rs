@@ -82,7 +82,8 @@ fn advise(problem: Problem, launch: &Launch, mpi: &MpiStack, all: &[Placement]) 
         [] => "ask for a Slurm plugin that suits it".to_owned(),
         types => format!("rebuild it with an MPI that speaks {}", either(types)),
     };
-    let launcher = mpi.launcher.clone().unwrap_or_else(|| format!("the mpiexec of {}", mpi.title()));
+    let launcher = if mpi.comes_with_julia() { Some("mpiexecjl".into()) } else { mpi.launcher.clone() };
+    let launcher = launcher.unwrap_or_else(|| format!("the mpiexec of {}", mpi.title()));
     problem.fix(format!("No --mpi of this Slurm suits. Inside sbatch or salloc start it with {launcher} in place of srun, or {rebuild}."), None)
 }
 

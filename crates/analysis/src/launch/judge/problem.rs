@@ -100,7 +100,12 @@ pub fn merge(problems: Vec<Problem>) -> Vec<Observation> {
 
 /// "./solver uses MPICH 4.0.2".
 pub fn uses(program: &Program, mpi: &MpiStack) -> String {
-    format!("{} uses {}", program.name, mpi.title())
+    let origin = match mpi {
+        MpiStack { in_image: true, .. } => " from its container",
+        _ if mpi.comes_with_julia() => " from Julia's packages",
+        _ => "",
+    };
+    format!("{} uses {}{origin}", program.name, mpi.title())
 }
 
 /// What becomes of ranks that cannot join one world.

@@ -20,7 +20,7 @@ fn unwinder() -> Unwinder {
 /// With source lines.
 fn place(frames: &[Frame]) -> Option<String> {
     let with_lines =
-        |frame: &Frame| Some(DebugInfo::open(frame.module.as_ref()?, frame.build.as_ref()?)?.frames(frame));
+        |frame: &Frame| Some(DebugInfo::open(frame.module.as_ref()?.as_ref(), frame.build.as_ref()?)?.frames(frame));
     stacks::place(&frames.iter().flat_map(|frame| with_lines(frame).unwrap_or(vec![frame.clone()])).collect::<Vec<_>>())
 }
 
