@@ -10,7 +10,8 @@ fn a_newer_slurm_gets_records_and_warnings_but_nothing_is_refused_repaired_or_en
     let cluster = Cluster::with().fault_injection().plugin_arguments("slurm=newer").config(config).start();
     let alone = cluster.run(format!("LD_DEBUG=bindings LD_DEBUG_OUTPUT=bound srun -N2 -n4 {}", MPICH4.faults()));
     assert_eq!(alone.succeeds().says("--mpi=pmi2").ranks_of(1), [0; 4]);
-    let bound = cluster.run(r"grep -ohP 'binding file \S*spank_mpi_check.* symbol .\K(spank|slurm)\w+' bound.* | sort -u");
+    let bound =
+        cluster.run(r"grep -ohP 'binding file \S*spank_mpi_check.* symbol .\K(spank|slurm)\w+' bound.* | sort -u");
     let is_public = |name: &str| {
         name.starts_with("spank_")
             || name.starts_with("slurm_spank_")

@@ -35,6 +35,7 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
     if preflight.launch.allocation.is_none() {
         preflight.launch.nodes = None;
     }
+    preflight.assume_shape();
     let mut problems = preflight.problems();
     problems.retain(|seen| seen.confidence > Confidence::Possible);
     let is_new =

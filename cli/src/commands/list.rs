@@ -94,7 +94,7 @@ fn row(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
         outcome: verdict.outcome,
         failed_steps,
         program,
-        mpi: step.mpi().map(|mpi| mpi.title()),
+        mpi: step.stack_title(),
         ranks: step.header.launch.tasks,
         class: verdict.cause.as_ref().map(|cause| cause.class),
         code: verdict.cause.as_ref().map(|cause| cause.code.clone()),

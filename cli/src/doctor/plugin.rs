@@ -73,7 +73,10 @@ fn order(lines: &[PluginLine]) -> Option<Check> {
     let (summary, fix) = match later.is_of(PLUGIN) {
         true => (format!("the plugin is listed twice, at {ours} and at {}", later.place), "Remove the first."),
         false => (
-            format!("{ours}: the plugin comes before pyxis ({}), so it sees tasks before they enter their container", later.place),
+            format!(
+                "{ours}: the plugin comes before pyxis ({}), so it sees tasks before they enter their container",
+                later.place
+            ),
             "Move its line below that of pyxis, or link zz-mpi-check.conf into plugstack.conf.d in its place.",
         ),
     };
@@ -91,7 +94,11 @@ fn release(text: &str) -> Option<Check> {
     let [first, .., last] = SLURM_RELEASES.map(|(year, month)| format!("{year}.{month:02}"));
     if SLURM_RELEASES.iter().all(|known| *known < release) {
         let summary = format!("the plugin knows Slurm up to {last}, so on {version} it only records and warns");
-        return Some(Plugin.found(Warning, summary, "For `strict` and `fix`, install an mpi-check that knows this release."));
+        return Some(Plugin.found(
+            Warning,
+            summary,
+            "For `strict` and `fix`, install an mpi-check that knows this release.",
+        ));
     }
     let summary = format!("the plugin does nothing on Slurm {version}: it knows {first} to {last}");
     Some(Plugin.found(Problem, summary, format!("Upgrade Slurm. {WITHOUT_PLUGIN}")))

@@ -56,6 +56,7 @@ pub fn facts(step: &Record, is_running: bool) -> Vec<(&'static str, String)> {
             if placed.nodes.is_empty() { String::new() } else { format!(" on {}", hostlist::phrase(&placed.nodes)) };
         fact("MPI", format!("{} in {}{place}", mpi.title(), mpi.library));
     }
+    step.stack_title().filter(|_| step.is_training()).into_iter().for_each(|framework| fact("Training", framework));
     step.main_setup()
         .and_then(|setup| setup.environment.get("LOADEDMODULES"))
         .iter()

@@ -24,6 +24,9 @@ pub struct Launch {
     pub launcher: Option<Program>,
     /// The exact number of tasks, once it is known.
     pub tasks: Option<u32>,
+    /// Where each task starts several ranks, as torchrun does, `tasks` counts those ranks and this Slurm's tasks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launchers: Option<u32>,
     /// The fewest tasks that the line can mean.
     pub least_tasks: u32,
     pub nodes: Option<u32>,
@@ -41,6 +44,10 @@ impl Launch {
     pub fn is_judged(&self, program: &Program) -> bool {
         let is_known = |mpi: &MpiStack| self.starter().is_some_and(|starter| mpi.fit(starter) != Fit::Unknown);
         program.kind == Kind::Compiled && program.mpi.as_ref().is_none_or(|mpi| program.starts_mpi && is_known(mpi))
+    }
+
+    pub fn slurm_tasks(&self) -> Option<u32> {
+        self.launchers.or(self.tasks)
     }
 
     pub fn has_several_tasks(&self) -> bool {

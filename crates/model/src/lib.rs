@@ -15,6 +15,7 @@ pub mod sample;
 pub mod secrets;
 pub mod summary;
 pub mod text;
+pub mod training;
 pub mod variables;
 pub mod verdict;
 pub mod workload;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
+use crate::training::Training;
 use crate::workload::Workload;
 
 /// Facts about one program on one host.
@@ -47,6 +48,8 @@ pub struct Program {
     /// For a launcher or a daemon whose kind is known.
     #[serde(skip_serializing_if = "is_default")]
     pub launches: Option<Launches>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub training: Option<Training>,
     pub libraries: Vec<Library>,
 }
 
@@ -225,6 +228,7 @@ impl Program {
 
     /// What it is known to start.
     pub fn workload(&self) -> Option<Workload> {
-        self.starts_mpi.then_some(Workload::Mpi)
+        let trains = self.training.as_ref().is_some_and(|training| training.is_seen || training.launcher.is_some());
+        self.starts_mpi.then_some(Workload::Mpi).or(trains.then_some(Workload::Training))
     }
 }

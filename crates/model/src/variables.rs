@@ -2,7 +2,7 @@
 
 use crate::Environment;
 
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 22] = [
     "PATH",
     "LOADEDMODULES",
     "CONDA_PREFIX",
@@ -11,6 +11,10 @@ const NAMES: [&str; 18] = [
     "SPACK_ENV",
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
     "SLURMD_NODENAME",
     "SLURM_MPI_TYPE",
     "SLURM_OVERLAP",
@@ -22,7 +26,7 @@ const NAMES: [&str; 18] = [
     "OMPI_COMM_WORLD_SIZE",
     "OPAL_PREFIX",
 ];
-const STARTS: [&str; 18] = [
+const STARTS: [&str; 21] = [
     "LD_",
     "OMPI_MCA_",
     "PRTE_MCA_",
@@ -40,6 +44,9 @@ const STARTS: [&str; 18] = [
     "FI_",
     "PSM",
     "NCCL_",
+    "RCCL_",
+    "GLOO_",
+    "TORCH_NCCL_",
     "OMP_",
 ];
 /// Secrets and credentials that launchers hand down, and what they set anew for each launch or rank.

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 /// A kind of parallel run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Workload {
     Mpi,
+    /// Distributed training, as with PyTorch or JAX.
+    Training,
 }
 
 /// A living rank, as its node knows it. One of Slurm's tasks may have many.

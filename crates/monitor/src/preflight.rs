@@ -58,6 +58,8 @@ pub struct Preflight {
     pub cluster: Option<String>,
     /// The host that gets all ranks, where that is known.
     pub host: Option<String>,
+    /// The tasks and nodes that the line seems to give.
+    shape: (Option<u32>, Option<u32>),
     /// The `srun` to ask for its types, until it has been asked.
     srun: Option<PathBuf>,
     /// What that `srun` needs to find itself and its config.
@@ -79,6 +81,7 @@ impl Preflight {
             files_differ: false,
             cluster: None,
             host: None,
+            shape: (None, None),
             srun: None,
             slurm_variables,
         };
@@ -127,6 +130,9 @@ impl Preflight {
             .map_err(|Unknown(index)| anyhow!("the option {} is unknown or lacks its value", request.line[index]))?;
         if line.has("task-prolog") {
             self.basis = Basis::NodeUnsure;
+        }
+        if let [only] = &line.components[..] {
+            self.shape = only.shape(&request.environment);
         }
         let mut tasks = Vec::new();
         for component in &line.components {
@@ -211,6 +217,13 @@ impl Preflight {
                 && program.path.as_ref().is_some_and(is_shared)
         };
         self.unclear.is_none() && self.basis == Basis::Submission && self.programs().all(is_plain)
+    }
+
+    /// For a line that is not going to run. Only a training job must know its size beforehand.
+    pub fn assume_shape(&mut self) {
+        if self.mpirun.is_none() && self.programs().any(|program| program.training.is_some()) {
+            (self.launch.tasks, self.launch.nodes) = self.shape;
+        }
     }
 
     pub fn problems(&mut self) -> Vec<Observation> {

@@ -13,7 +13,7 @@ use rustix::event::PollFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Answer, Event, Question, TAIL_BYTES, socket};
+use crate::{Answer, Event, Question, SHARED_TAIL_BYTES, socket};
 
 /// The largest question or answer: several times what the kernel allows for arguments and environment.
 const MOST_BYTES: usize = 32 << 20;
@@ -99,7 +99,7 @@ impl Asker {
 impl Receiver {
     /// What waits to be read, if anything.
     pub fn receive(&self) -> io::Result<Option<Received>> {
-        let mut packet = [0; TAIL_BYTES + 1024];
+        let mut packet = [0; SHARED_TAIL_BYTES + 1024];
         let (length, mut descriptors) = match socket::receive(&self.0, &mut packet) {
             Ok((0, _)) => return Ok(Some(Received::Closed)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
@@ -182,7 +182,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn output_arrives_unchanged(task: u32, sent in prop::collection::vec(any::<u8>(), 0..=TAIL_BYTES)) {
+        fn output_arrives_unchanged(task: u32, sent in prop::collection::vec(any::<u8>(), 0..=crate::TAIL_BYTES)) {
             let (sender, receiver) = link();
             let output = Event::Output { task, stream: Stream::Stderr, at: None };
             sender.tell(&output, &sent, Duration::ZERO).unwrap();

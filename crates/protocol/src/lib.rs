@@ -40,6 +40,8 @@ pub const REFUSED: u8 = 78;
 
 /// How many of the last bytes of each output stream are kept.
 pub const TAIL_BYTES: usize = 8192;
+/// The same for the errors of a task that has its node to itself, and may be the launcher of many ranks.
+pub const SHARED_TAIL_BYTES: usize = 64 << 10;
 
 /// When the job was submitted, in Unix seconds. It tells apart jobs that got the same ID.
 pub const SUBMITTED_VARIABLE: &str = "SLURM_MPI_CHECK_SUBMITTED";

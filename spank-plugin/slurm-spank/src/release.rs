@@ -32,7 +32,8 @@ impl Release {
     /// The running release, counting on from the last known one at Slurm's pace of May and November. Slurm reports
     /// a plugin of another release as an error in every command, so we have to name the right one.
     pub fn presumed() -> Release {
-        Release::known().unwrap_or_else(|| Release::after_known(api().saturating_sub(FIRST_KNOWN_API + KNOWN.len() - 1)))
+        Release::known()
+            .unwrap_or_else(|| Release::after_known(api().saturating_sub(FIRST_KNOWN_API + KNOWN.len() - 1)))
     }
 
     fn after_known(releases: usize) -> Release {

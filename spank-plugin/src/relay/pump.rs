@@ -77,7 +77,11 @@ fn admit(intake: &OwnedFd, taps: &mut Vec<Tap>, tasks: u32) {
     if (task, stream) == (0, Stream::Stderr) {
         taps.extend(tap_slurmstepd().ok().flatten());
     }
-    taps.push(Tap::new(task, stream, from, to));
+    let mut tap = Tap::new(task, stream, from, to);
+    if tasks == 1 && stream == Stream::Stderr {
+        tap.tail_bytes = mpi_check_protocol::SHARED_TAIL_BYTES;
+    }
+    taps.push(tap);
     // A task that has stopped waiting closes its end of the pipe, which ends the tap.
     let _ = socket::send(confirmation, &[1], &[], Instant::now());
 }

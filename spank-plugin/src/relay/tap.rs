@@ -29,6 +29,7 @@ pub struct Tap {
     rest: Duration,
     pub rests_until: Option<Instant>,
     tail: Vec<u8>,
+    pub tail_bytes: usize,
     pause: Duration,
     spoke_at: Option<Micros>,
     /// When to report a tail that the watcher has not seen.
@@ -45,6 +46,7 @@ impl Tap {
             rest: SHORTEST_REST,
             rests_until: None,
             tail: Vec::new(),
+            tail_bytes: TAIL_BYTES,
             pause: PAUSE,
             spoke_at: None,
             due: None,
@@ -78,8 +80,8 @@ impl Tap {
             self.rest = rest.clamp(SHORTEST_REST, LONGEST_REST);
         }
         let consumed = rustix::io::read(from, &mut buffer[..copied]).unwrap_or(0);
-        let fresh = &buffer[consumed.saturating_sub(TAIL_BYTES)..consumed];
-        self.tail.drain(..(self.tail.len() + fresh.len()).saturating_sub(TAIL_BYTES));
+        let fresh = &buffer[consumed.saturating_sub(self.tail_bytes)..consumed];
+        self.tail.drain(..(self.tail.len() + fresh.len()).saturating_sub(self.tail_bytes));
         self.tail.extend_from_slice(fresh);
         // The time at which Slurm speaks is evidence in itself.
         self.spoke_at = (self.stream == Stream::Slurm).then(now);

@@ -65,7 +65,9 @@ impl JobTraits {
         let programs = record.setups.iter().map(|setup| &setup.program);
         let libraries = programs.clone().flat_map(|program| &program.libraries).map(|library| &library.path);
         let outputs = record.groups().take(GROUPS_READ).flat_map(|(_, group)| [&group.stdout, &group.stderr]);
-        let texts = programs.map(|program| &program.name).chain(libraries).chain(outputs);
+        let launchers =
+            programs.clone().filter_map(|program| Some(&program.training.as_ref()?.launcher.as_ref()?.name));
+        let texts = programs.map(|program| &program.name).chain(launchers).chain(libraries).chain(outputs);
         let mut traits = JobTraits::of_texts(texts.chain([&line, &record.launcher_output]).map(String::as_str));
         traits.set("scheduler", record.header.job.scheduler.as_deref());
         if let Some(mpi) = record.mpi() {

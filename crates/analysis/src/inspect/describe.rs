@@ -19,7 +19,8 @@ impl ProcessContext<'_> {
             let identity = self.identify(library, closure);
             let in_image = is_only_within(self.root, library.real_path.as_ref());
             // One in the image is of no use on the host.
-            let launcher = identity.launcher_kind.filter(|_| !in_image).and_then(|kind| self.launcher_beside(library, &kind));
+            let launcher =
+                identity.launcher_kind.filter(|_| !in_image).and_then(|kind| self.launcher_beside(library, &kind));
             let preloaded = closure.members.iter().any(|member| member.preloaded && member.file.is(library));
             MpiStack { launcher, preloaded, in_image, ..identity.stack }
         });

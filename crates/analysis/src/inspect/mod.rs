@@ -14,6 +14,7 @@ mod predict;
 mod probe;
 mod script;
 mod stack;
+pub mod training;
 
 pub use inspector::Inspector;
 use inspector::ProcessContext;
@@ -21,4 +22,4 @@ pub use launcher::read_line;
 pub use linkage::{Abi, is_mpi_symbol};
 pub use observe::{is_only_within, may_be_mpi};
 pub use predict::{script_interpreter, why_no_program};
-pub use script::python_script;
+pub use script::{is_python, python_script};

@@ -13,6 +13,7 @@ use super::elf::{Object, Reader, Unfit, architecture};
 use super::launcher::{kind_by_name, read_line};
 use super::loader::{Closure, Failure, File};
 use super::script::python_script;
+use super::training::{Framework, Torchrun};
 use super::{Inspector, ProcessContext, host, linkage};
 
 /// More wrappers and launchers around one program than anyone types.
@@ -32,6 +33,11 @@ impl Inspector<'_> {
         let Some(name) = task.command.first().filter(|_| depth < MAX_DEPTH) else { return Program::default() };
         let mut program = self.context(Path::new("/"), &task.environment, &task.directory).predict(name);
         program.script = python_script(&task.command);
+        if let Some(torchrun) = Torchrun::of_command(&task.command).filter(|_| program.faults.is_empty()) {
+            (program.training, program.script) = (torchrun.training(&task.environment), Some(torchrun.script));
+        } else if let Some(script) = &program.script {
+            program.training = Framework::predict(&task.directory.join(script), &task.environment);
+        }
         if program.kind == Kind::Launcher {
             let tasks = read_line(&mut program, task).map_or(Vec::new(), |(_, tasks)| tasks);
             if let Some(launches) = &mut program.launches {

@@ -5,11 +5,15 @@ use mpi_check_model::text::file_name;
 /// Modules that only run the script or module which follows them.
 const RUNNERS: [&str; 4] = ["mpi4py", "mpi4py.run", "mpi4py.futures", "cProfile"];
 
+pub fn is_python(program: &str) -> bool {
+    let version = ["python", "pypy"].iter().find_map(|name| file_name(program).strip_prefix(name));
+    version.is_some_and(|it| it.is_empty() || it.starts_with(|first: char| first.is_ascii_digit() || first == '-'))
+}
+
 /// `None` for another program, and for code that is given with `-c` or on the input.
 pub fn python_script(command: &[String]) -> Option<String> {
     let (program, arguments) = command.split_first()?;
-    let version = ["python", "pypy"].iter().find_map(|name| file_name(program).strip_prefix(name))?;
-    if !(version.is_empty() || version.starts_with(|first: char| first.is_ascii_digit() || first == '-')) {
+    if !is_python(program) {
         return None;
     }
     let (mut words, mut runner) = (arguments.iter().map(String::as_str), None);

@@ -73,7 +73,9 @@ impl<'w> SrunLine<'w> {
                 None => OPTIONS.read(words, start, &mut options)?,
             };
             let is_contained = words[start..command].iter().any(|word| is_container_option(word))
-                || options.iter().any(|given| given.name == Some("runtime") && given.value.is_some_and(is_foreign_runtime));
+                || options
+                    .iter()
+                    .any(|given| given.name == Some("runtime") && given.value.is_some_and(is_foreign_runtime));
             components.push(Component { options, command: &words[command..end(command)], is_contained });
             start = end(command) + 1;
         }
@@ -113,11 +115,15 @@ impl<'w> SrunLine<'w> {
         self.components.first()?.value(option)
     }
 
+    /// The indexes of the words that give any of these options.
+    pub fn words_of(&self, names: &[&str]) -> Vec<usize> {
+        let options = self.components.iter().flat_map(|component| &component.options);
+        options.filter(|it| it.name.is_some_and(|name| names.contains(&name))).flat_map(|it| it.words.clone()).collect()
+    }
+
     /// The same line with another `--mpi`.
     pub fn with_pmi(&self, pmi: &str) -> Vec<String> {
-        let old =
-            self.components.iter().flat_map(|component| &component.options).filter(|given| given.name == Some("mpi"));
-        let old: Vec<usize> = old.flat_map(|given| given.words.clone()).collect();
+        let old = self.words_of(&["mpi"]);
         let kept = self.words.iter().enumerate().filter(|(index, _)| !old.contains(index));
         let mut line: Vec<String> = kept.map(|(_, word)| word.clone()).collect();
         line.insert(old.first().copied().filter(|_| self.value("mpi").is_some()).unwrap_or(1), format!("--mpi={pmi}"));
@@ -161,6 +167,15 @@ impl<'w> Component<'w> {
             let nodes = nodes.or_else(|| from_allocation(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES"]));
             nodes.unwrap_or(1).saturating_mul(option("ntasks-per-node").unwrap_or(1))
         })
+    }
+
+    /// Its tasks and nodes, as far as the line or the allocation gives them.
+    pub fn shape(&self, environment: &Environment) -> (Option<u32>, Option<u32>) {
+        let nodes = self.value("nodes").or(environment.get("SLURM_JOB_NUM_NODES").map(String::as_str));
+        let (nodes, tasks) = (nodes.and_then(|count| count.parse::<u32>().ok()), self.least_tasks(environment));
+        let follows_gpus = ["ntasks-per-gpu", "gpus-per-task"].iter().any(|option| self.has(option));
+        let is_exact = self.has("ntasks") || (nodes.is_some() && !follows_gpus);
+        (is_exact.then_some(tasks), nodes.map(|nodes| nodes.min(tasks)))
     }
 
     /// What its tasks start with, if `srun` is typed with this environment in this directory.

@@ -6,6 +6,7 @@ use mpi_check_model::sample::{Thread, ThreadState};
 use super::call::{mpi_call, mpi_entry, own_frames};
 use super::frame::FrameExt;
 use super::knowledge::KNOWN;
+use super::training;
 
 /// In the order in which they speak for a rank that has several threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +40,8 @@ impl Activity {
         match call.as_deref() {
             _ if thread.state == ThreadState::Stopped => Activity::Suspended,
             _ if thread.polls_with.is_some() => Activity::Polling,
+            _ if training::is_helper(frames, is_asleep) => Activity::Idle,
+            Some(_) if frames.iter().any(Frame::waits_for_peers) => Activity::Blocked,
             Some(call) if call.starts_with("MPI_File_") && in_file_system => Activity::InFileSystem,
             Some(call) if KNOWN.polling_calls.has_call(call) => Activity::Polling,
             Some(call) if KNOWN.waiting_calls.has_call(call) => Activity::Blocked,
@@ -78,7 +81,7 @@ pub fn activities(threads: &[Thread]) -> Vec<Activity> {
 pub fn varying_frames(frames: &[Frame], activity: Activity) -> usize {
     match activity {
         Activity::Blocked | Activity::Polling => mpi_entry(frames),
-        Activity::Idle => frames.iter().rposition(|frame| frame.is_mpi() || is_pool(frame)),
+        Activity::Idle => frames.iter().rposition(|frame| frame.is_mpi() || frame.is_framework() || is_pool(frame)),
         _ => None,
     }
     .unwrap_or(0)
@@ -117,6 +120,17 @@ mod tests {
             ("S epoll_wait@libc.so.6 ucs_async_thread_func@libucs.so.0 ?@libc.so.6", Idle, ""),
             ("S poll@libc.so.6 ?@libcuda.so.1 ?@libc.so.6", Idle, ""),
             ("S ?@libc.so.6 pthread_join@libc.so.6 main@app", Idle, ""),
+            ("S ?@libc.so.6 c10d::Work::wait@libtorch_cpu.so ?@python3", Blocked, "a collective call"),
+            (
+                "S poll@libc.so.6 ?@libcuda.so.1 c10::cuda::device_synchronize@libc10_cuda.so ?@python3",
+                Blocked,
+                "a call to the GPU",
+            ),
+            ("?@libnccl.so.2 ncclCommInitRankConfig@libnccl.so.2 ?@python3", Blocked, "a collective call"),
+            ("?@libc.so.6 gloo::transport::tcp::Loop::run@libtorch_cpu.so ?@libc.so.6", Idle, ""),
+            ("S ?@libc.so.6 Eigen::WorkerLoop@libjax_common.so ?@libc.so.6", Idle, ""),
+            ("gemm@libjax_common.so Eigen::WorkerLoop@libjax_common.so ?@libc.so.6", Computing, ""),
+            ("gemm@libtorch_cpu.so ?@libgomp.so.1 ?@libc.so.6", Computing, ""),
             ("T PMPI_Recv@libmpi.so.40 main@app", Suspended, "MPI_Recv"),
             ("", Computing, ""),
         ] {

@@ -7,6 +7,7 @@ use mpi_check_model::{Micros, SECOND};
 use super::activity::Activity;
 use super::call::{is_collective, reaches_outside};
 use super::snapshot::{Snapshot, StackGroup};
+use super::training::waits_for_device;
 
 /// Bytes a second. A node's file system client and daemons chatter less than this.
 const BUSY_FABRIC: u64 = 1 << 20;
@@ -66,7 +67,9 @@ fn deadlock_confidence(snapshot: &Snapshot) -> Confidence {
     let is_brief = !snapshot.is_overdue() && snapshot.still_for() < if may_move_data { LONG_SLEEP } else { LONG_CALL };
     let awaits_outsider =
         snapshot.has_outside_peers || any(&|group| group.call.as_deref().is_some_and(reaches_outside));
-    if is_brief || awaits_outsider || (may_move_data && is_fabric_busy) {
+    // The GPU may be at work.
+    let awaits_device = any(&|group| waits_for_device(&group.frames));
+    if is_brief || awaits_outsider || awaits_device || (may_move_data && is_fabric_busy) {
         return Confidence::Possible;
     }
     let may_end = any(&|group| !group.is_proven || group.may_wake || group.call.is_none() || group.is_initializing());

@@ -4,6 +4,7 @@ use mpi_check_model::frame::Frame;
 
 use super::frame::FrameExt;
 use super::knowledge::KNOWN;
+use super::training;
 
 /// The index of the frame through which the program entered MPI, unless MPI has called back into the program.
 pub fn mpi_entry(frames: &[Frame]) -> Option<usize> {
@@ -20,7 +21,11 @@ pub fn mpi_entry(frames: &[Frame]) -> Option<usize> {
 /// The call as the standard spells it in C, whatever the language.
 pub fn mpi_call(frames: &[Frame]) -> Option<String> {
     // The outermost, since MPI_Finalize and others make MPI calls of their own.
-    let inside = &frames[..=mpi_entry(frames)?];
+    let entry = mpi_entry(frames)?;
+    if frames[entry].waits_for_peers() {
+        return Some(training::call(frames, entry));
+    }
+    let inside = &frames[..=entry];
     // Open MPI's MPI_Finalize ends in a jump, and leaves only its inner name on the stack.
     let finalizes = || inside.iter().any(|frame| frame.function.as_deref() == Some("ompi_mpi_finalize"));
     let mut name = inside.iter().rev().find_map(Frame::mpi_name).or_else(|| finalizes().then(|| "finalize".into()))?;

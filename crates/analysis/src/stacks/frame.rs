@@ -12,7 +12,10 @@ pub trait FrameExt {
     fn is_system(&self) -> bool;
     /// Whether it is the program's or one of its libraries': not the C library's, a runtime's or MPI's.
     fn is_own(&self) -> bool;
+    /// Whether it is MPI's, or a training framework's wait for other ranks, which counts the same.
     fn is_mpi(&self) -> bool;
+    fn is_framework(&self) -> bool;
+    fn waits_for_peers(&self) -> bool;
     /// `recv` for `PMPI_Recv`, `MPI_Recv_c`, Fortran's `mpi_recv_f08_` and Open MPI's `ompi_recv_f`.
     fn mpi_name(&self) -> Option<String>;
 }
@@ -31,11 +34,22 @@ impl FrameExt for Frame {
     }
 
     fn is_own(&self) -> bool {
-        !self.is_system() && !self.is_mpi()
+        !self.is_system() && !self.is_mpi() && !self.is_framework()
     }
 
     fn is_mpi(&self) -> bool {
-        KNOWN.mpi_libraries.has(self.library()) || KNOWN.waiting_calls.has(self.mpi_name().as_deref())
+        KNOWN.mpi_libraries.has(self.library())
+            || KNOWN.waiting_calls.has(self.mpi_name().as_deref())
+            || self.waits_for_peers()
+    }
+
+    fn is_framework(&self) -> bool {
+        KNOWN.framework_libraries.has(self.library()) || KNOWN.framework_sources.has(self.file.as_deref())
+    }
+
+    fn waits_for_peers(&self) -> bool {
+        let waits = || [&KNOWN.peer_waits, &KNOWN.rendezvous_waits, &KNOWN.shutdown_waits, &KNOWN.device_waits];
+        self.is_framework() && waits().iter().any(|names| names.has(self.function.as_deref()))
     }
 
     fn mpi_name(&self) -> Option<String> {

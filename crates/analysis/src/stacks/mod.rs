@@ -12,6 +12,7 @@ mod python;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod testing;
+mod training;
 
 pub use activity::{Activity, activities, varying_frames};
 pub use assess::{Assessment, assess};
@@ -24,3 +25,4 @@ pub use frame::FrameExt;
 pub use printed::parse_backtrace;
 pub use python::{is_interpreter, with_python_frames};
 pub use snapshot::{Snapshot, StackGroup};
+pub use training::waits_for_loader;

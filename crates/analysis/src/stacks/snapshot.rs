@@ -10,6 +10,8 @@ use serde::Serialize;
 
 use super::activity::{Activity, activities};
 use super::call::{mpi_call, mpi_entry};
+use super::frame::FrameExt;
+use super::training::{RENDEZVOUS, SHUTDOWN};
 
 /// Its JSON is that of `show`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -64,7 +66,8 @@ impl StackGroup {
         let (mut frames, call) =
             (thread.frames.clone(), mpi_call(&thread.frames).or_else(|| thread.polls_with.clone()));
         if let Some(entry) = mpi_entry(&frames).filter(|_| activity.waits_in_mpi()) {
-            frames[entry] = Frame { function: call.clone(), module: frames[entry].module.take(), ..Frame::default() };
+            let function = if frames[entry].waits_for_peers() { frames[entry].function.take() } else { call.clone() };
+            frames[entry] = Frame { function, module: frames[entry].module.take(), ..Frame::default() };
             frames.drain(..entry);
         }
         Some(StackGroup {
@@ -87,11 +90,11 @@ impl StackGroup {
     }
 
     pub fn is_initializing(&self) -> bool {
-        matches!(self.call.as_deref(), Some("MPI_Init" | "MPI_Init_thread" | "MPI_Session_init"))
+        matches!(self.call.as_deref(), Some("MPI_Init" | "MPI_Init_thread" | "MPI_Session_init" | RENDEZVOUS))
     }
 
     pub fn is_finalizing(&self) -> bool {
-        matches!(self.call.as_deref(), Some("MPI_Finalize" | "MPI_Session_finalize"))
+        matches!(self.call.as_deref(), Some("MPI_Finalize" | "MPI_Session_finalize" | SHUTDOWN))
     }
 }
 

@@ -13,7 +13,8 @@ pub use tally::{Key, NodeRow, Row, Tally};
 pub fn summarize(step: &Record, cause: Option<&Finding>) -> Summary {
     let end = step.ending.as_ref().map_or(step.header.started, |ending| ending.at);
     let ranks = step.header.launch.tasks.unwrap_or(0);
-    let cores = f64::from(ranks) * f64::from(step.header.job.cpus_per_task.unwrap_or(1));
+    let cores = f64::from(step.header.launch.slurm_tasks().unwrap_or(0))
+        * f64::from(step.header.job.cpus_per_task.unwrap_or(1));
     let first_node = cause.and_then(|cause| history::first_node(step, cause));
     let nodes = || {
         let planned = step.header.job.step_nodes.as_deref().and_then(hostlist::expand).unwrap_or_default();
@@ -23,7 +24,7 @@ pub fn summarize(step: &Record, cause: Option<&Finding>) -> Summary {
     Summary {
         at: end / SECOND,
         partition: label(step.header.job.partition.clone()),
-        mpi: label(step.mpi().map(|mpi| mpi.title())),
+        mpi: label(step.stack_title()),
         ranks,
         core_seconds: (cores * end.saturating_sub(step.header.started) as f64 / 1e3).round() / 1e3,
         class: cause.map(|cause| cause.class),

@@ -4,6 +4,7 @@ pub mod births;
 pub mod cgroup;
 pub mod child;
 mod handle;
+mod live_environment;
 pub mod maps;
 pub mod output;
 mod read;
@@ -13,4 +14,5 @@ pub mod static_data;
 pub mod threads;
 
 pub use handle::Handle;
+pub use live_environment::live_environment;
 pub use read::*;

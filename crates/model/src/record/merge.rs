@@ -19,6 +19,7 @@ impl Record {
         }
         // srun tells the supervisor of its first heterogeneous component only, and mpirun tells it nothing.
         self.header.launch.tasks = self.header.launch.tasks.max(part.header.launch.tasks);
+        self.header.launch.launchers = self.header.launch.launchers.or(part.header.launch.launchers);
         self.header.launch.nodes = self.header.launch.nodes.max(part.header.launch.nodes);
         let (job, other) = (&mut self.header.job, part.header.job);
         job.scheduler = job.scheduler.take().or(other.scheduler);

@@ -47,6 +47,9 @@ pub struct Node {
     pub core_pattern: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub leftovers: Vec<Leftover>,
+    /// How often a launcher such as torchrun started its workers anew. The groups are those of the last time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts: u32,
     /// Shared-memory files that the ranks used and did not remove.
     #[serde(skip_serializing_if = "is_default")]
     pub shared_memory: Vec<String>,
@@ -182,7 +185,7 @@ impl Node {
     /// Groups the ranks. Where their different outputs exceed this node's share among `nodes`, the ranks that failed by
     /// themselves, and first, keep theirs.
     pub fn group(nodes: u32, ranks: &[RankReport]) -> Vec<Group> {
-        let mut room = (STEP_OUTPUT_BYTES / nodes.max(1) as usize).clamp(NODE_OUTPUT_BYTES.0, NODE_OUTPUT_BYTES.1);
+        let mut room = output_share(nodes);
         let mut texts_left = (STEP_OUTPUTS / nodes.max(1) as usize).max(LEAST_NODE_OUTPUTS);
         let mut by_interest: Vec<&RankReport> = ranks.iter().collect();
         by_interest.sort_by_key(|rank| {
@@ -217,8 +220,13 @@ impl Node {
     }
 }
 
+/// The bytes of output that one of so many nodes may keep.
+pub fn output_share(nodes: u32) -> usize {
+    (STEP_OUTPUT_BYTES / nodes.max(1) as usize).clamp(NODE_OUTPUT_BYTES.0, NODE_OUTPUT_BYTES.1)
+}
+
 /// As many whole lines from the end as fit.
-fn last_lines(text: &str, bytes: usize) -> &str {
+pub fn last_lines(text: &str, bytes: usize) -> &str {
     let Some(cut) = text.len().checked_sub(bytes + 1) else { return text };
     memchr::memchr(b'\n', &text.as_bytes()[cut..]).map_or("", |newline| &text[cut + newline + 1..])
 }

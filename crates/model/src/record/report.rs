@@ -17,12 +17,16 @@ pub struct NodeReport {
     pub setups: Vec<Setup>,
     pub node: Node,
     pub crashes: Vec<Crash>,
+    /// What a launcher such as torchrun printed that is no one rank's.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub launcher_output: String,
     /// Where its ranks stood still.
     pub sample: Option<Sample>,
 }
 
 impl From<NodeReport> for Record {
-    fn from(NodeReport { header, setups, node, crashes, sample }: NodeReport) -> Record {
-        Record { setups, nodes: vec![node], crashes, samples: sample.into_iter().collect(), ..header.into() }
+    fn from(NodeReport { header, setups, node, crashes, launcher_output, sample }: NodeReport) -> Record {
+        let samples = sample.into_iter().collect();
+        Record { setups, nodes: vec![node], crashes, launcher_output, samples, ..header.into() }
     }
 }

@@ -82,7 +82,9 @@ impl Record {
 
     /// The ranks of which no node has told.
     pub fn unreported_ranks(&self) -> RankSet {
-        RankSet::world(self.header.launch.tasks.unwrap_or(0)).without(&self.ranks_where(|_| true))
+        let (world, reported) = (RankSet::world(self.header.launch.tasks.unwrap_or(0)), self.ranks_where(|_| true));
+        // A step that holds one part of a larger world has other numbers.
+        if reported.len() >= world.len() { RankSet::default() } else { world.without(&reported) }
     }
 
     /// Whether every node has told how all of its ranks ended.
@@ -120,9 +122,20 @@ impl Record {
 
     /// `None` for a step whose tasks are no ranks of one parallel run.
     pub fn workload(&self) -> Option<Workload> {
-        let has_told = || self.groups().any(|(_, group)| group.status.is_failure() && mentions_mpi(&group.stderr));
-        let seen = self.setups.iter().find_map(|setup| setup.program.workload());
-        seen.or_else(|| (self.header.launch.launcher.is_some() || has_told()).then_some(Workload::Mpi))
+        let mut failed = self.groups().filter(|(_, group)| group.status.is_failure());
+        let seen = self.setups.iter().filter_map(|setup| setup.program.workload()).min();
+        seen.or(self.header.launch.launcher.as_ref().map(|_| Workload::Mpi))
+            .or_else(|| failed.find_map(|(_, group)| workload_in(&group.stderr)))
+    }
+
+    pub fn is_training(&self) -> bool {
+        self.workload() == Some(Workload::Training)
+    }
+
+    /// "Open MPI 5.0.8" or "PyTorch": what its ranks talk through.
+    pub fn stack_title(&self) -> Option<String> {
+        let training = self.setups.iter().find_map(|setup| setup.program.training.as_ref());
+        training.filter(|_| self.is_training()).map(|it| it.framework.clone()).or_else(|| Some(self.mpi()?.title()))
     }
 
     /// The ID by which Slurm knows the job. Under `run` the key may hold one that we made up.
@@ -157,6 +170,12 @@ pub fn mentions_mpi(output: &str) -> bool {
     ["MPI_Init", "MPIR_", "MPI_Abort", "MPI_ABORT", "/libmpi", "*** Process received signal ***"]
         .iter()
         .any(|name| output.contains(name))
+}
+
+/// What a failed rank's output shows it to be part of. It may have ended too soon to be seen.
+pub fn workload_in(output: &str) -> Option<Workload> {
+    let trains = || ["/torch/distributed/", "/jax/_src/distributed.py"].iter().any(|name| output.contains(name));
+    mentions_mpi(output).then_some(Workload::Mpi).or_else(|| trains().then_some(Workload::Training))
 }
 
 impl From<Header> for Record {

@@ -21,6 +21,8 @@ const FIRST_LOOK: Duration = Duration::from_secs(1);
 const REQUEST_SPAN: Duration = Duration::from_millis(1100);
 /// Ranks that are cancelled seem to move for a moment, as in a signal handler.
 const DYING: Duration = Duration::from_millis(300);
+/// How long ranks may take from a timeout to the end of their step.
+const GIVING_UP: Duration = Duration::from_secs(15);
 /// A stall that has lasted this long is remembered for the verdict.
 const SHORTEST_STALL: Duration = Duration::from_millis(1500);
 
@@ -34,6 +36,13 @@ pub enum Progress {
     Moving,
 }
 
+#[derive(Default)]
+struct Stall {
+    current: Option<Sample>,
+    /// The one before, and when it was over.
+    past: Option<(Sample, Instant)>,
+}
+
 enum Order {
     Ranks(Vec<RankProcess>),
     Request(Reason),
@@ -42,7 +51,7 @@ enum Order {
 /// All methods return at once. Watching ends when this is dropped.
 pub struct ProgressWatch {
     orders: Sender<Order>,
-    stall: Arc<Mutex<Option<Sample>>>,
+    stall: Arc<Mutex<Stall>>,
 }
 
 impl ProgressWatch {
@@ -84,8 +93,11 @@ impl ProgressWatch {
     }
 
     /// The latest sample, if the node was stalled, however briefly, when its ranks were last seen alive.
-    pub fn stalled_now(&self) -> Option<Sample> {
-        self.stall.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    /// With `or_just_before`, a stall that has only just ended counts too.
+    pub fn last_stall(&self, or_just_before: bool) -> Option<Sample> {
+        let Stall { current, past } = &*self.stall.lock().unwrap_or_else(PoisonError::into_inner);
+        let past = past.as_ref().filter(|(_, over)| or_just_before && over.elapsed() < GIVING_UP);
+        current.as_ref().or(past.map(|(sample, _)| sample)).cloned()
     }
 }
 
@@ -94,7 +106,7 @@ struct Watching<Tell> {
     schedule: Schedule,
     hang_after: Option<Duration>,
     tell: Tell,
-    stall: Arc<Mutex<Option<Sample>>>,
+    stall: Arc<Mutex<Stall>>,
     /// The first and the last of the looks at all ranks, while they are followed.
     full_looks: Option<(Instant, Instant)>,
     is_told: bool,
@@ -181,7 +193,7 @@ impl<Tell: Fn(Progress)> Watching<Tell> {
     fn judge(&mut self, saw_all: bool) {
         let still = self.node.still_since().map(|since| since.elapsed());
         let has_hung = self.hang_after.is_some_and(|limit| still.is_some_and(|time| time >= limit));
-        if still.is_none() && self.stall.lock().is_ok_and(|stall| stall.is_some()) {
+        if still.is_none() && self.stall.lock().is_ok_and(|stall| stall.current.is_some()) {
             thread::sleep(DYING);
             if self.node.is_ending() {
                 return;
@@ -190,8 +202,10 @@ impl<Tell: Fn(Progress)> Watching<Tell> {
         if saw_all || still.is_none() {
             let sample = (has_hung || still >= Some(SHORTEST_STALL)).then(|| self.node.sample(Reason::Stall));
             let mut stall = self.stall.lock().unwrap_or_else(PoisonError::into_inner);
-            if std::mem::replace(&mut *stall, sample.clone()).is_some() != sample.is_some() {
+            let before = std::mem::replace(&mut stall.current, sample.clone());
+            if before.is_some() != sample.is_some() {
                 log::debug!("the ranks {}", if sample.is_some() { "stand still" } else { "move" });
+                stall.past = before.map(|before| (before, Instant::now()));
             }
             drop(stall);
             match (std::mem::replace(&mut self.is_told, has_hung), sample.filter(|_| has_hung)) {

@@ -25,7 +25,12 @@ pub struct Checked {
 pub fn choice(request: &LaunchRequest, config: &Config, job: &Environment) -> Choice {
     let partition = job.get("SLURM_JOB_PARTITION").or(request.partition.as_ref());
     let account = job.get("SLURM_JOB_ACCOUNT").or(request.account.as_ref());
-    let choice = instructions::choice(config, request.option.as_deref(), partition.map(String::as_str), account.map(String::as_str));
+    let choice = instructions::choice(
+        config,
+        request.option.as_deref(),
+        partition.map(String::as_str),
+        account.map(String::as_str),
+    );
     Choice { mode: choice.mode.on_slurm(request.is_newer_slurm), ..choice }
 }
 
@@ -78,7 +83,7 @@ fn instruct(request: &LaunchRequest, preflight: &Preflight, choice: Choice, laun
         mode: Some(choice.mode),
         trace: choice.trace,
         program: match preflight.prepared() {
-            [only] if is_parallel && !preflight.files_differ => only.program.path.clone(),
+            [only] if only.program.starts_mpi && !preflight.files_differ => only.program.path.clone(),
             _ => None,
         },
         ..Instructions::default()

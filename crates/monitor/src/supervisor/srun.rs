@@ -83,10 +83,8 @@ pub fn supervise(channel: &Receiver, config: &Config, config_file: Option<&Path>
 }
 
 fn variables_of(instructions: &Instructions) -> BTreeMap<String, Option<String>> {
-    let variables = [
-        (INSTRUCTIONS_VARIABLE, instructions.encode()),
-        (SUBMITTED_VARIABLE, instructions.key.submitted.to_string()),
-    ];
+    let variables =
+        [(INSTRUCTIONS_VARIABLE, instructions.encode()), (SUBMITTED_VARIABLE, instructions.key.submitted.to_string())];
     variables.map(|(name, value)| (name.to_owned(), Some(value))).into()
 }
 
@@ -126,7 +124,12 @@ impl Supervisor<'_> {
         // A newer Slurm tells its PMI only once the step exists.
         let refuse = !self.request.is_newer_slurm && self.admit(&mut checked);
         if checked.instructions.is_async {
-            return Ok(Answer { refuse, variables: variables_of(&checked.instructions), done: true, ..Answer::default() });
+            return Ok(Answer {
+                refuse,
+                variables: variables_of(&checked.instructions),
+                done: true,
+                ..Answer::default()
+            });
         }
         // Only what is set this early reaches all components of a heterogeneous step.
         Ok(Answer { refuse, variables: self.instruct(checked)?, ..Answer::default() })

@@ -63,7 +63,11 @@ impl<'a> Assignment<'a> {
         Assignment {
             config,
             supervised,
-            mode: if is_ours { Mode::Off } else { instructions.mode.unwrap_or(choice.mode).on_slurm(start.is_newer_slurm) },
+            mode: if is_ours {
+                Mode::Off
+            } else {
+                instructions.mode.unwrap_or(choice.mode).on_slurm(start.is_newer_slurm)
+            },
             trace: instructions.trace || choice.trace,
             node: variable("SLURMD_NODENAME").filter(|_| !is_run).map_or_else(process::host_name, str::to_owned),
             first_task: start.clone(),

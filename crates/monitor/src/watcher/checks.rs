@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mpi_check_analysis::inspect::command::Task;
 use mpi_check_analysis::inspect::{Inspector, may_be_mpi};
 use mpi_check_analysis::launch::{self, Prepared, multi_prog};
-use mpi_check_host::slurm;
+use mpi_check_host::{network, slurm};
 use mpi_check_model::Environment;
 use mpi_check_model::launch::{Basis, Launch, Placement};
 use mpi_check_model::observation::Observation;
@@ -116,6 +116,10 @@ impl Surroundings {
     fn check(&self, assignment: &Assignment, inspector: &mut Inspector, report: &mut Report) -> (Setup, bool) {
         let launch = &report.facts.header.launch;
         let (mut prepared, basis) = self.predict(assignment, inspector, launch);
+        // No task has started yet, so whatever listens is not the job's.
+        if let Some(rendezvous) = prepared.program.training.iter_mut().find_map(|it| it.rendezvous.as_mut()) {
+            rendezvous.is_port_taken = rendezvous.port.is_some_and(network::is_listened_on);
+        }
         let repair = (assignment.mode == Mode::Fix).then(|| launch::repair(launch, &[placement(&prepared, basis)]));
         for (variable, value) in
             repair.flatten().filter(|repair| repair.line.is_none()).into_iter().flat_map(|repair| repair.variables)

@@ -11,18 +11,21 @@ use mpi_check_host::process::cgroup::MemoryCgroup;
 use mpi_check_host::process::output::OutputFile;
 use mpi_check_host::process::{self, Handle, Pid};
 use mpi_check_host::unwind::{Tracer, Unwinder};
+use mpi_check_model::launch::Basis;
 use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Address, Header, Setup, StepKey};
+use mpi_check_model::variables::recordable;
 use mpi_check_protocol::now;
 use procfs::process::{Process, Stat};
 
 use super::assignment::Assignment;
 use super::deaths::Deaths;
 use super::loaded::Loaded;
-use super::rank::{Rank, RankId};
+use super::rank::{Rank, RankId, Role};
 use super::report::{Launcher, OWN, Report};
 use super::sender::Route;
 use super::tree::{Next, Place, Tree};
+use super::workers::NewWorker;
 use crate::instructions::{self, Tasks};
 use crate::session::Plan;
 use crate::setup::predict_running;
@@ -31,6 +34,7 @@ use crate::setup::predict_running;
 const LAUNCH_MARKS: [&str; 3] = ["SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE"];
 /// Their children are watched by someone else.
 const BOUNDARIES: [&str; 3] = ["srun", "ssh", "mpi-check"];
+const BEFORE_EXEC: Duration = Duration::from_secs(1);
 const RARELY: Next = Next::After(Duration::from_secs(60));
 
 pub struct Discovery {
@@ -128,15 +132,23 @@ impl Round<'_, '_> {
         {
             return Ok(());
         }
-        let own = &self.reports[OWN];
+        let index = self.start_launch(owner, stat, &process, false)?;
+        self.own.tree.place(pid, Place::Launcher(index));
+        Ok(())
+    }
+
+    /// Gives the index of its report. The output of a launcher with `has_workers` is shared out here, and not read by its session.
+    fn start_launch(&mut self, owner: RankId, stat: &Stat, process: &Process, has_workers: bool) -> Result<usize> {
+        let (pid, assignment, own) = (stat.pid.cast_unsigned(), self.assignment, &self.reports[OWN]);
         let key = StepKey { step: instructions::launcher_step(pid, stat.starttime), ..own.facts.header.key.clone() };
         let header = Header {
             mode: assignment.mode,
             slurm_steps: vec![own.facts.header.key.step.clone()],
             ..Header::new(key, now())
         };
-        let mut plan = Plan::of_launcher(header.clone(), stat.starttime, &process, self.inspector);
-        let writers = [pid, own.ranks[owner.index].pid].into_iter().filter(|_| assignment.config.capture);
+        let mut plan = Plan::of_launcher(header.clone(), stat.starttime, process, self.inspector);
+        let writers =
+            [pid, own.ranks[owner.index].pid].into_iter().filter(|_| assignment.config.capture && !has_workers);
         plan.output_files = writers.flat_map(OutputFile::both).flatten().collect();
         plan.output_files.sort_by(|a, b| a.path.cmp(&b.path));
         plan.output_files.dedup_by(|a, b| a.path == b.path);
@@ -149,9 +161,51 @@ impl Round<'_, '_> {
         report.route = assignment.host.hub().address.as_ref().map_or(Route::None, here);
         self.reports.push(report);
         self.own.has_launched = true;
-        self.own.tree.place(pid, Place::Launcher(index));
         self.own.tree.hurry();
-        Ok(())
+        Ok(index)
+    }
+
+    /// A launcher such as torchrun is a launch of its own too, unless it is what the step's tasks are there to run.
+    fn set_apart(&mut self, owner: RankId, pid: Pid) -> Option<RankId> {
+        let (own, assignment) = (&self.reports[OWN], self.assignment);
+        let is_in_a_shell =
+            own.facts.header.launch.tasks == Some(1) && own.ranks.get(owner.index)?.pid != pid && !own.wanted;
+        let is_apart = assignment.kind() == Tasks::Script || (assignment.kind() == Tasks::Ranks && is_in_a_shell);
+        (owner.report == OWN && is_apart && self.deaths.expect(pid)).then_some(())?;
+        let (stat, process) = (process::stat(pid)?, process::open(pid)?);
+        let seen = self.own.loaded.of(pid, assignment.view, self.inspector)?;
+        let setup = Setup {
+            program: seen.worker_launcher().unwrap_or_else(|| seen.plain_program()),
+            basis: Basis::Observed,
+            directory: process.cwd().unwrap_or_default().to_string_lossy().into_owned(),
+            environment: recordable(&process::environment(&process)),
+            ..Setup::default()
+        };
+        let index = self.start_launch(owner, &stat, &process, true).or_log("a launcher is not followed")?;
+        let report = &mut self.reports[index];
+        (report.facts.header.launch.tasks, report.facts.header.launch.nodes) = (Some(1), Some(1));
+        let mut rank = Rank::new(0, report.add_setup(setup), pid, MemoryCgroup::of(pid));
+        rank.files = if assignment.config.capture { OutputFile::both(pid) } else { Default::default() };
+        let id = RankId { report: index, index: report.add_rank(rank, stat.starttime) };
+        self.own.tree.place(pid, Place::Rank(id));
+        Some(id)
+    }
+
+    /// A child of a Python process that belongs to `owner`.
+    fn adopt_worker(&mut self, owner: RankId, stat: &Stat) -> Option<Next> {
+        let (pid, parent, report) =
+            (stat.pid.cast_unsigned(), stat.ppid.cast_unsigned(), &mut self.reports[owner.report]);
+        let is_free = !matches!(report.ranks[owner.index].role, Role::Worker { .. }) && !report.closed;
+        let is_free = is_free && !report.setup_of(owner.index).program.starts_mpi;
+        let worker = is_free.then(|| NewWorker::of(stat))?.filter(|_| self.deaths.expect(pid))?;
+        // An earlier worker may have set its launcher apart since this one was born.
+        let Place::Rank(owner) = self.own.tree.members.get(&parent)?.place else { return None };
+        let owner = self.set_apart(owner, parent).unwrap_or(owner);
+        let report = &mut self.reports[owner.report];
+        let index = worker.join(report, owner.index, stat);
+        self.own.tree.place(pid, Place::Rank(RankId { index, ..owner }));
+        let seen = self.own.loaded.of(pid, self.assignment.view, self.inspector);
+        seen.map(|seen| seen.become_rank(report, index, false)).or(Some(Next::Never))
     }
 
     /// A process below a launcher or daemon. `is_new_program` tells that it is their child and no longer their copy.
@@ -178,20 +232,34 @@ impl Round<'_, '_> {
 
     /// A rank's first process, or a descendant of it.
     fn look_at_rank(&mut self, id: RankId, stat: &Stat) -> Next {
-        let (pid, report, assignment) = (stat.pid.cast_unsigned(), &mut self.reports[id.report], self.assignment);
+        let (pid, assignment) = (stat.pid.cast_unsigned(), self.assignment);
+        let is_spawned = self.own.tree.members.get(&stat.ppid.cast_unsigned()).is_some_and(|parent| parent.is_python);
+        if let Some(next) = is_spawned.then(|| self.adopt_worker(id, stat)).flatten() {
+            return next;
+        }
+        let seen = self.own.loaded.of(pid, assignment.view, self.inspector);
+        let (is_python, is_launcher) = seen
+            .map(|seen| (seen.is_python(), id.report == OWN && seen.worker_launcher().is_some()))
+            .unwrap_or_default();
+        let id = is_launcher.then(|| self.set_apart(id, pid)).flatten().unwrap_or(id);
+        let report = &mut self.reports[id.report];
         let rank = &mut report.ranks[id.index];
         if assignment.trace && rank.tracer.is_none() && (id.report != OWN || assignment.kind() != Tasks::Script) {
             rank.tracer = Tracer::attach(&self.own.unwinder, rank.pid).or_log("no trace");
         }
         let has_parent = self.own.tree.members.contains_key(&stat.ppid.cast_unsigned());
         let Some(member) = self.own.tree.members.get_mut(&pid) else { return Next::Never };
+        member.is_python = is_python;
         let Some(mut seen) = self.own.loaded.of(pid, assignment.view, self.inspector) else { return Next::AsItAges };
         if rank.process_id() == Some(pid) {
-            return seen.list_libraries(report, id.index, member.noticed.elapsed());
+            return seen.follow(report, id.index, member.noticed.elapsed());
         }
         // Whatever a rank's process starts is not the rank.
         if rank.process_id().is_some_and(|known| self.deaths.handle(known).is_some()) {
-            return RARELY;
+            // A worker is a copy of its launcher until it starts its program.
+            let may_be_worker =
+                is_spawned && member.noticed.elapsed() < BEFORE_EXEC && rank.launches_workers(&report.facts.setups);
+            return if may_be_worker { Next::AsItAges } else { RARELY };
         }
         // After a failure, only what the script starts next is: not a child that the failed process has left behind.
         let noticed = now().saturating_sub(member.noticed.elapsed().as_micros() as u64);
@@ -200,13 +268,14 @@ impl Round<'_, '_> {
             return RARELY;
         }
         let has_grown = std::mem::replace(&mut member.size, stat.vsize) != stat.vsize;
-        if !seen.runs_the_workload(report, id.index, has_grown) {
+        if !seen.runs_the_workload(report, id.index, has_grown, is_spawned) {
             return Next::AsItAges;
         } else if !self.deaths.expect(pid) {
             return Next::Never;
         }
         let next = seen.become_rank(report, id.index, assignment.config.capture);
-        let is_settled = |rank: &Rank| rank.process_id() == Some(rank.pid);
+        let setups = &self.reports[OWN].facts.setups;
+        let is_settled = |rank: &Rank| rank.process_id() == Some(rank.pid) && !rank.launches_workers(setups);
         if assignment.kind() == Tasks::Ranks && self.reports[OWN].ranks.iter().all(is_settled) {
             self.own.tree.relax();
         }

@@ -249,19 +249,31 @@ impl Watcher<'_> {
         rank.tails[usize::from(stream == Stream::Stderr)] = tail;
         // A rank that printed an error and still runs may be stuck, and only the session can ask the other nodes.
         let still_runs = rank.ended.is_none() && self.deaths.handle(rank.pid).is_some_and(|handle| handle.is_alive());
-        if report.wanted && still_runs {
+        if rank.replaced.is_some() && report.ranks.iter().any(|worker| worker.status.is_failure()) {
+            report.send_within(SOON);
+        } else if report.wanted && still_runs {
             let signatures = self.signatures.get_or_init(|| Signatures::load_or_built_in(self.assignment.config));
             if signatures.scan_text("", &text).iter().any(is_alarming) {
                 report.send_within(SOON);
             }
         }
-        for launcher in self.reports.iter().flat_map(|report| &report.launcher) {
-            drop(launcher.session.inputs.send(Input::Output(stream, text.clone())));
+        let tail = self.reports[OWN].ranks[id.index].tails[usize::from(stream == Stream::Stderr)].clone();
+        for report in self.reports.iter_mut().filter(|report| !report.closed) {
+            let Some(launcher) = &report.launcher else { continue };
+            match report.ranks.first_mut().filter(|rank| rank.pid == launcher.pid) {
+                Some(rank) => rank.tails[usize::from(stream == Stream::Stderr)].clone_from(&tail),
+                None => drop(launcher.session.inputs.send(Input::Output(stream, text.clone()))),
+            }
         }
     }
 
     fn on_death(&mut self, &Death { pid, exit, at, was_signalled }: &Death) {
-        match self.discovery.tree.remove(pid) {
+        let place = self.discovery.tree.remove(pid);
+        // A launcher such as torchrun is followed as a rank as well.
+        let index = place.map(|(Place::Launcher(report) | Place::Rank(RankId { report, .. }))| report);
+        let launcher = index.and_then(|index| self.reports[index].launcher.as_mut());
+        let is_launcher = launcher.filter(|launcher| launcher.pid == pid).map(|it| it.end = Some((exit, at))).is_some();
+        match place {
             Some(Place::Rank(id)) => {
                 let report = &mut self.reports[id.report];
                 let is_rank =
@@ -282,13 +294,8 @@ impl Watcher<'_> {
                     self.discovery.tree.hurry();
                 }
             }
-            Some(Place::Launcher(index)) => {
-                if let Some(launcher) = self.reports[index].launcher.as_mut().filter(|launcher| launcher.pid == pid) {
-                    launcher.end = Some((exit, at));
-                    self.on_an_end(index);
-                }
-            }
-            None => {}
+            Some(Place::Launcher(index)) if is_launcher => self.on_an_end(index),
+            _ => {}
         }
     }
 
@@ -311,6 +318,7 @@ impl Watcher<'_> {
     fn on_notice(&mut self, index: usize, notice: Notice) {
         let report = &mut self.reports[index];
         match notice {
+            Notice::Located(host, place) => report.on_located(host, place),
             Notice::Sample(reason) => report.sample(reason),
             Notice::Progress(progress) => report.on_progress(progress),
             Notice::Unreachable => report.is_unreachable = true,

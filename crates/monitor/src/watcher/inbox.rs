@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use mpi_check_model::sample::Reason;
+use mpi_check_model::training::HostPlace;
 use rustix::event::EventfdFlags;
 
 use crate::progress::Progress;
@@ -13,6 +14,8 @@ use crate::progress::Progress;
 pub enum Notice {
     Sample(Reason),
     Progress(Progress),
+    /// Where the host of this name is.
+    Located(String, HostPlace),
     /// The session says that the launch is over.
     Over,
     /// There is no connection to the session, which tells nothing of the launch.

@@ -3,15 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mpi_check_analysis::inspect::{Inspector, may_be_mpi, python_script};
+use mpi_check_analysis::inspect::training::{Framework, Torchrun};
+use mpi_check_analysis::inspect::{Inspector, is_python, may_be_mpi, python_script};
 use mpi_check_host::process::output::OutputFile;
 use mpi_check_host::process::static_data::has_filled_static_data;
-use mpi_check_host::process::{self, Pid};
+use mpi_check_host::process::{self, Pid, threads};
 use mpi_check_model::launch::Basis;
-use mpi_check_model::program::{Kind, Program};
+use mpi_check_model::program::{Kind, Library, Program};
 use mpi_check_model::record::Setup;
+use mpi_check_model::text::file_name;
 use mpi_check_model::variables::recordable;
-use mpi_check_model::workload::RankProcess;
+use mpi_check_model::workload::{RankProcess, Workload};
 use mpi_check_protocol::View;
 use procfs::process::Process;
 
@@ -51,14 +53,24 @@ impl Loaded {
 
 impl Seen<'_, '_> {
     /// Whether it is the parallel program that was predicted, or has turned out to be one, which is then the rank's setup.
-    pub fn runs_the_workload(&mut self, report: &mut Report, rank: usize, has_grown: bool) -> bool {
+    /// A child of a Python process may be one of many that it has spawned, so it does not stand for the task in training.
+    pub fn runs_the_workload(&mut self, report: &mut Report, rank: usize, has_grown: bool, is_spawned: bool) -> bool {
         let is_first = report.ranks[rank].process.is_none();
+        let may_train =
+            !is_spawned && report.facts.header.launch.tasks > Some(1) && !report.facts.header.launch.is_farm();
         let predicted = report.setup_of(rank);
         let is_this = |path: &String| Path::new(path).canonicalize().is_ok_and(|path| path == self.executable);
-        if is_first && predicted.program.workload().is_some() && predicted.program.path.as_ref().is_some_and(is_this) {
+        let launcher = has_grown.then(|| self.worker_launcher()).flatten();
+        let was_predicted = match predicted.program.workload() {
+            Some(Workload::Mpi) => predicted.program.path.as_ref().is_some_and(is_this),
+            Some(Workload::Training) => launcher.is_some(),
+            None => false,
+        };
+        if is_first && was_predicted {
             return true;
         }
-        let Some(program) = has_grown.then(|| self.parallel_program()).flatten() else { return false };
+        let loaded = || self.loaded_program(&predicted.program, may_train);
+        let Some(program) = launcher.or_else(|| has_grown.then(loaded).flatten()) else { return false };
         crate::symbols::keep_binaries(&self.root(), &program);
         let environment = Some(recordable(&process::environment(&self.process))).filter(|seen| !seen.is_empty());
         let environment = environment.unwrap_or_else(|| predicted.environment.clone());
@@ -83,16 +95,80 @@ impl Seen<'_, '_> {
             rank.files = OutputFile::both(pid);
         }
         report.note_living_ranks();
-        let limits = &mut report.setup_of(index).limits;
-        if !limits.is_empty() {
+        let Setup { limits, program, .. } = report.setup_of(index);
+        let is_first = limits.is_empty();
+        if is_first {
+            *limits = process::limits(&self.process);
+        }
+        if is_first || !program.starts_mpi { Next::After(FIRST_LOOK) } else { Next::Never }
+    }
+
+    /// A rank's own process is looked at until nothing more is to be learned of it.
+    pub fn follow(&mut self, report: &mut Report, rank: usize, age: Duration) -> Next {
+        let known = report.setup_of(rank).clone();
+        let Some(training) = known.program.training.as_ref().filter(|_| !known.program.starts_mpi) else {
+            return self.list_libraries(report, rank, age);
+        };
+        if training.has_joined || training.launcher.is_some() {
             return Next::Never;
         }
-        *limits = process::limits(&self.process);
-        Next::After(FIRST_LOOK)
+        if let Some(program) = self.loaded_program(&known.program, true) {
+            let (world, launch) = (
+                program.training.iter().find_map(|it| it.world_size.as_ref().filter(|_| it.has_joined)),
+                &report.facts.header.launch,
+            );
+            report.has_outside_peers |= world.is_some_and(|world| Some(world.count) > launch.tasks);
+            let setup = report.add_setup(Setup { program, ..known });
+            if std::mem::replace(&mut report.ranks[rank].setup, setup) != setup {
+                report.send_within(SOON * 3);
+            }
+        }
+        Next::AsItAges
+    }
+
+    pub fn is_python(&self) -> bool {
+        is_python(&self.executable.to_string_lossy())
+    }
+
+    /// It as a program, if it is torchrun.
+    pub fn worker_launcher(&self) -> Option<Program> {
+        let torchrun = Torchrun::of_command(&self.is_python().then(|| self.process.cmdline().ok())??)?;
+        let training = Some(torchrun.training(&process::environment(&self.process))?);
+        Some(Program { training, script: Some(torchrun.script), ..self.plain_program() })
+    }
+
+    pub fn plain_program(&self) -> Program {
+        let path = self.executable.to_string_lossy();
+        Program { name: file_name(&path).to_owned(), path: Some(path.to_string()), ..Program::default() }
+    }
+
+    /// `before` is what it was taken for so far.
+    fn loaded_program(&mut self, before: &Program, may_train: bool) -> Option<Program> {
+        let mapped = process::mapped_files(&self.process);
+        self.parallel_program(&mapped).or_else(|| may_train.then(|| self.training_program(&mapped, before))?)
+    }
+
+    fn training_program(&self, mapped: &[PathBuf], before: &Program) -> Option<Program> {
+        let (pid, script) = (self.process.pid.cast_unsigned(), self.script());
+        let (mut training, library) = Framework::loaded(mapped).find_map(|(framework, library)| {
+            let environment = process::live_environment(pid).unwrap_or_else(|| process::environment(&self.process));
+            let file = script.as_ref().map(|script| match script.starts_with('/') {
+                true => PathBuf::from(format!("/proc/{pid}/root{script}")),
+                false => PathBuf::from(format!("/proc/{pid}/cwd/{script}")),
+            });
+            Some((framework.observe(file.as_deref(), &environment, &threads::names(pid))?, library))
+        })?;
+        if let Some((now, then)) =
+            training.rendezvous.as_mut().zip(before.training.iter().find_map(|it| it.rendezvous.as_ref()))
+        {
+            now.is_port_taken = then.is_port_taken && then.port == now.port;
+        }
+        let libraries = vec![Library { path: library.to_string_lossy().into_owned(), build_id: None }];
+        Some(Program { training: Some(training), script, libraries, ..self.plain_program() })
     }
 
     /// What was loaded takes the place of what was predicted, for all ranks of the same setup.
-    pub fn list_libraries(&mut self, report: &mut Report, rank: usize, age: Duration) -> Next {
+    fn list_libraries(&mut self, report: &mut Report, rank: usize, age: Duration) -> Next {
         let setup = report.setup_of(rank);
         let library = |program: &Program| program.mpi.as_ref().map(|mpi| mpi.library.clone());
         if age < LISTING_AGES[0] && library(&setup.program).is_some_and(|mpi| process::has_mapped(&self.process, &mpi))
@@ -110,8 +186,7 @@ impl Seen<'_, '_> {
         LISTING_AGES[1].checked_sub(age).map_or(Next::Never, Next::After)
     }
 
-    fn parallel_program(&mut self) -> Option<Program> {
-        let mapped = process::mapped_files(&self.process);
+    fn parallel_program(&mut self, mapped: &[PathBuf]) -> Option<Program> {
         let libraries: Vec<PathBuf> = mapped.iter().filter(|path| may_be_mpi(path)).cloned().collect();
         let is_static = !mapped.is_empty() && !mapped.iter().any(|path| path.to_string_lossy().contains(".so"));
         if libraries.is_empty() && !is_static {
@@ -122,7 +197,7 @@ impl Seen<'_, '_> {
         {
             return Some(Program { script: self.script(), ..program.clone() });
         }
-        let program = Some(self.observe(&mapped)).filter(|program| program.workload().is_some())?;
+        let program = Some(self.observe(mapped)).filter(|program| program.workload().is_some())?;
         self.known.0.push((self.executable.clone(), libraries, program.clone()));
         Some(program)
     }

@@ -5,6 +5,7 @@ mod assignment;
 mod checks;
 mod deaths;
 mod discovery;
+mod draft;
 mod event_loop;
 mod inbox;
 mod leftovers;
@@ -14,5 +15,6 @@ mod report;
 mod script;
 mod sender;
 mod tree;
+mod workers;
 
 pub use event_loop::watch;

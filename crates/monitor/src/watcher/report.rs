@@ -1,20 +1,26 @@
 //! What this node knows of one launch, and when that is worth sending.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
+use std::thread;
 use std::time::{Duration, Instant};
 
+use mpi_check_host::network;
 use mpi_check_host::process::Pid;
 use mpi_check_host::unwind::Tracer;
 use mpi_check_model::config::Config;
 use mpi_check_model::logged::Logged;
-use mpi_check_model::record::{Crash, Exit, Header, Node, NodeReport, Setup, mentions_mpi};
+use mpi_check_model::record::{Crash, Exit, Header, Node, NodeReport, Setup, workload_in};
 use mpi_check_model::sample::Reason;
+use mpi_check_model::training::HostPlace;
+use mpi_check_model::workload::Workload;
 use mpi_check_protocol::{Micros, REFUSED, SECOND, now};
 
+use super::draft::Draft;
 use super::inbox::{Inbox, Notice};
 use super::rank::Rank;
-use super::sender::{Draft, ReportSender, Route};
+use super::sender::{ReportSender, Route};
 use crate::progress::{Progress, ProgressWatch};
 use crate::session::Session;
 
@@ -49,6 +55,8 @@ pub struct Report {
     /// The session has said that the launch is over, or cannot be asked.
     pub is_over: bool,
     pub is_unreachable: bool,
+    /// Its ranks are one part of a world whose other parts are other steps.
+    pub has_outside_peers: bool,
     /// When its first rank was born, in clock ticks since boot.
     pub first_birth: u64,
     pub launcher: Option<Launcher>,
@@ -66,6 +74,8 @@ pub struct Report {
     progress: Option<ProgressWatch>,
     /// Each cgroup's count of memory kills that are accounted for.
     oom_kills: Vec<(PathBuf, u64)>,
+    /// Where the hosts of rendezvous are; `None` while one is being looked up.
+    hosts: HashMap<String, Option<HostPlace>>,
 }
 
 impl Report {
@@ -80,6 +90,7 @@ impl Report {
             closed: false,
             is_over: false,
             is_unreachable: false,
+            has_outside_peers: false,
             first_birth: u64::MAX,
             launcher: None,
             route: Route::None,
@@ -93,12 +104,34 @@ impl Report {
             sender: None,
             progress: None,
             oom_kills: Vec::new(),
+            hosts: HashMap::new(),
         }
     }
 
-    pub fn add_setup(&mut self, setup: Setup) -> usize {
-        self.wanted |= setup.program.workload().is_some();
+    pub fn add_setup(&mut self, mut setup: Setup) -> usize {
+        let workload = setup.program.workload();
+        self.wanted |= workload.is_some();
+        let unmet = setup.program.training.as_mut().filter(|training| workload.is_some() && !training.has_joined);
+        if let Some(rendezvous) = unmet.and_then(|training| training.rendezvous.as_mut()) {
+            let (host, post) = (rendezvous.host.clone(), self.inbox.of(self.index));
+            rendezvous.place = *self.hosts.entry(host.clone()).or_insert_with(|| {
+                let locate = move || post(Notice::Located(host.clone(), network::place_of(&host)));
+                thread::Builder::new().spawn(locate).or_log("the rendezvous is not checked");
+                None
+            });
+        }
         setup.add_to(&mut self.facts.setups)
+    }
+
+    pub fn on_located(&mut self, host: String, place: HostPlace) {
+        let all = self.facts.setups.iter_mut().filter_map(|it| it.program.training.as_mut()?.rendezvous.as_mut());
+        all.filter(|rendezvous| rendezvous.host == host).for_each(|rendezvous| rendezvous.place = Some(place));
+        self.hosts.insert(host, Some(place));
+        self.send_within(FIRST_SEND);
+    }
+
+    fn is_training(&self) -> bool {
+        self.facts.setups.iter().any(|setup| setup.program.workload() == Some(Workload::Training))
     }
 
     pub fn setup_of(&mut self, rank: usize) -> &mut Setup {
@@ -158,6 +191,13 @@ impl Report {
             || (program.mpi.is_none() && program.workload().is_none());
         if may_be_killed && !self.ranks[index].status.out_of_memory && self.claim_oom_kill(index) {
             self.ranks[index].status.out_of_memory = true;
+        }
+        // The process that was killed may be a data loader, and no rank.
+        let cgroup = self.ranks[index].cgroup.as_ref().filter(|_| exit.is_failure() && self.is_training());
+        let known = cgroup.and_then(|cgroup| self.oom_kills.iter().find(|(folder, _)| *folder == cgroup.folder));
+        if cgroup.zip(known).is_some_and(|(cgroup, (_, claimed))| cgroup.oom_kills() > Some(*claimed)) {
+            let memory = self.facts.node.memory.get_or_insert_default();
+            memory.oom_kills = memory.oom_kills.max(1);
         }
         let (rank, NodeReport { node, crashes, .. }) = (&self.ranks[index], &mut self.facts);
         if exit.is_failure() || node.memory.is_some() {
@@ -233,7 +273,7 @@ impl Report {
 
     fn deliver(&mut self, config: &Config) {
         self.sends += 1;
-        let ranks = self.ranks.iter().map(Rank::report).collect();
+        let ranks = self.ranks.iter().map(Rank::draft).collect();
         let draft = Draft { report: self.facts.clone(), ranks, is_wanted: self.wanted };
         self.sender(config).report(draft);
     }
@@ -242,15 +282,22 @@ impl Report {
         self.progress.iter().for_each(|progress| progress.request(reason));
     }
 
-    pub fn on_progress(&self, progress: Progress) {
+    pub fn on_progress(&self, mut progress: Progress) {
+        if let Progress::Sampled(sample) | Progress::Stalled(sample) = &mut progress {
+            sample.has_outside_peers |= self.has_outside_peers;
+        }
         self.sender.iter().zip([progress]).for_each(|(sender, progress)| sender.progress(progress));
     }
 
     pub fn send_last(&mut self, config: &Config) {
         self.facts.node.complete = self.ranks_have_ended();
-        self.facts.sample = self.progress.take().and_then(|progress| progress.stalled_now());
+        // Ranks that give up waiting move for a moment before they exit.
+        let may_have_given_up = self.is_training() && self.ranks.iter().any(|rank| rank.status.is_failure());
+        self.facts.sample = self.progress.take().and_then(|progress| progress.last_stall(may_have_given_up));
+        self.facts.sample.iter_mut().for_each(|sample| sample.has_outside_peers |= self.has_outside_peers);
         // A script can fail in MPI_Init before it is seen to have loaded MPI at all.
-        let has_told = |rank: &Rank| rank.status.is_failure() && mentions_mpi(&String::from_utf8_lossy(&rank.tails[1]));
+        let has_told =
+            |rank: &Rank| rank.status.is_failure() && workload_in(&String::from_utf8_lossy(&rank.tails[1])).is_some();
         self.wanted |= self.ranks.iter().any(has_told);
         // The briefest steps must not even look at the store.
         let Header { started, launch, .. } = &self.facts.header;

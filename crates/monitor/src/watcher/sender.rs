@@ -10,12 +10,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use mpi_check_host::process::output::{OutputFile, file_tail};
 use mpi_check_model::config::Config;
-use mpi_check_model::record::{Address, Node, NodeReport, RankReport, StepKey};
+use mpi_check_model::record::{Address, NodeReport, StepKey};
 use mpi_check_model::sample::Sample;
-use mpi_check_protocol::TAIL_BYTES;
 
+use super::draft::Draft;
 use super::inbox::Notice;
 use crate::channel::{self, FromSession, Lines, ToSession};
 use crate::progress::Progress;
@@ -35,14 +34,6 @@ pub enum Route {
     At(Address),
     /// Under `run` the instructions stand in a command line, which other users can read.
     InStore,
-}
-
-/// A report whose ranks are not grouped yet: the files that they write to may be on slow storage.
-pub struct Draft {
-    pub report: NodeReport,
-    pub ranks: Vec<(RankReport, [Option<OutputFile>; 2])>,
-    /// If not, it only completes a record that another node has begun.
-    pub is_wanted: bool,
 }
 
 enum Task {
@@ -165,7 +156,7 @@ struct Way {
 impl Way {
     fn take(&mut self, task: Task) {
         match task {
-            Task::Report(draft) if draft.is_wanted || self.has_record() => self.deliver(complete(*draft)),
+            Task::Report(draft) if draft.is_wanted || self.has_record() => self.deliver(draft.complete()),
             Task::Report(_) => {}
             Task::Progress(progress) => self.tell(progress),
             Task::Connected => {
@@ -245,16 +236,4 @@ impl Way {
             self.last.take().into_iter().for_each(|report| self.deliver(report));
         }
     }
-}
-
-fn complete(Draft { mut report, ranks, .. }: Draft) -> NodeReport {
-    let with_files = |(mut rank, files): (RankReport, [Option<OutputFile>; 2])| {
-        for (text, file) in [&mut rank.stdout, &mut rank.stderr].into_iter().zip(files) {
-            text.extend(file.map(|file| file_tail(&file, TAIL_BYTES)));
-        }
-        rank
-    };
-    let ranks: Vec<RankReport> = ranks.into_iter().map(with_files).collect();
-    report.node.groups = Node::group(report.header.launch.nodes.unwrap_or(1), &ranks);
-    report
 }

@@ -42,6 +42,7 @@ pub struct Member {
     pub size: u64,
     /// Its children are watched by someone else.
     pub is_boundary: bool,
+    pub is_python: bool,
     pub noticed: Instant,
     next_look: Option<Instant>,
 }
@@ -82,7 +83,16 @@ impl Tree {
     pub fn add(&mut self, pid: Pid, birth: u64, place: Place) -> &mut Member {
         let noticed = Instant::now();
         let next_look = Some(noticed + SHORTEST_INTERVAL);
-        let member = Member { place, birth, name: String::new(), size: 0, is_boundary: false, noticed, next_look };
+        let member = Member {
+            place,
+            birth,
+            name: String::new(),
+            size: 0,
+            is_boundary: false,
+            is_python: false,
+            noticed,
+            next_look,
+        };
         self.members.entry(pid).insert_entry(member).into_mut()
     }
 

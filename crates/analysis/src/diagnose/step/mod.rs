@@ -9,6 +9,7 @@ mod remarks;
 mod signal;
 mod slurm_messages;
 mod spent_pmi;
+mod timeout;
 mod wait_graph;
 mod waiting;
 mod wording;
@@ -28,8 +29,14 @@ pub use signal::{describe_exit, signal_name};
 pub use waiting::{Standstill, Suspicion, is_alarming, standstill, suspicion};
 
 /// Problems of a launch that leave the exit status 0. Any other is disproved by a step that ended well.
-const SILENT_PROBLEMS: [&str; 4] =
-    [code::RANKS_ALONE, code::FOREIGN_LAUNCHER, code::MIXED_INSTALLS, code::LAUNCHER_UNDER_SRUN];
+const SILENT_PROBLEMS: [&str; 6] = [
+    code::RANKS_ALONE,
+    code::FOREIGN_LAUNCHER,
+    code::MIXED_INSTALLS,
+    code::LAUNCHER_UNDER_SRUN,
+    code::WORKERS_ALONE,
+    code::TOO_MANY_LAUNCHERS,
+];
 
 /// `is_running` is what the caller knows: a record cannot tell a running step from one whose writers were killed.
 pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) -> Verdict {
@@ -41,13 +48,15 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
     if outcome == Outcome::Ok {
         problems.retain(|seen| seen.role != Role::Cause || SILENT_PROBLEMS.contains(&seen.code.as_str()));
     }
-    let culprit = culprit::find(&parsed);
-    let found = culprit.as_ref().map(|culprit| wording::cause(&parsed, culprit));
+    let straggler = timeout::cause(&parsed);
+    let culprit = straggler.is_none().then(|| culprit::find(&parsed)).flatten();
+    let found = straggler.or_else(|| culprit.as_ref().map(|culprit| wording::cause(&parsed, culprit)));
     // An error that left the ranks waiting explains more than the wait, or than whoever then ended it.
     let has_stalled = waiting::has_stalled_on_error(&parsed);
     let hang = || waiting::cause(step, is_running).filter(|_| is_running || step.stopped() == Some(Stop::Stuck));
     let unexplained = || hang().or_else(|| outside::cause(&parsed, is_running));
     let found = found.or_else(|| (!has_stalled).then(unexplained).flatten());
+    confirm_meeting_problems(&mut problems, found.as_ref(), catalogue, outcome);
     rank_launch_problems(&mut problems, found.as_ref(), catalogue, outcome);
 
     let mut observations = problems;
@@ -78,6 +87,28 @@ fn outcome(step: &Record, is_running: bool) -> Outcome {
     } else {
         Outcome::Unknown
     }
+}
+
+/// What may keep the processes of a training job from meeting is the cause once they have failed to, and nothing otherwise.
+fn confirm_meeting_problems(
+    problems: &mut Vec<Observation>,
+    found: Option<&Observation>,
+    catalogue: &Catalogue,
+    outcome: Outcome,
+) {
+    let class = found.and_then(|found| catalogue.get(&found.code)).map(|cause| cause.class);
+    let never_met = matches!(class, Some(Class::Hang | Class::LauncherMismatch | Class::Fabric));
+    let was_given_up = matches!(class, Some(Class::Cancelled | Class::TimeLimit));
+    problems.retain_mut(|seen| {
+        let is_likely = seen.confidence > Confidence::Possible;
+        if !code::NO_MEETING.contains(&seen.code.as_str()) || (seen.role == Role::Cause && is_likely) {
+            return true;
+        }
+        if never_met || (was_given_up && is_likely) {
+            (seen.role, seen.confidence) = (Role::Cause, Confidence::Likely);
+        }
+        seen.confidence > Confidence::Possible && outcome != Outcome::Ok
+    });
 }
 
 /// A launch that cannot work explains whatever its ranks then did. One that only may not work explains a failure that

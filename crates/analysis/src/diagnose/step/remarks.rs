@@ -10,7 +10,10 @@ use super::signal::describe_exit;
 pub const NO_LAUNCHER: &str = "no-launcher";
 
 pub fn remarks(step: &Record) -> Vec<Observation> {
-    [leftovers(step), shared_memory(step), unused_tasks(step), earlier_failures(step)].into_iter().flatten().collect()
+    [leftovers(step), shared_memory(step), unused_tasks(step), earlier_failures(step), restarts(step)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn leftovers(step: &Record) -> Option<Observation> {
@@ -75,4 +78,11 @@ fn earlier_failures(step: &Record) -> Option<Observation> {
         describe_exit(Some(exit))
     );
     Some(Observation { ranks, ..Observation::new("program-warning", Role::Harmless, Confidence::Certain, summary) })
+}
+
+fn restarts(step: &Record) -> Option<Observation> {
+    let times = step.nodes.iter().map(|node| node.restarts).max().filter(|&times| times > 0)?;
+    let summary =
+        format!("the workers were restarted {}; this tells of their last attempt", text::count(times.into(), "time"));
+    Some(Observation::new("workers-restarted", Role::Harmless, Confidence::Certain, summary))
 }

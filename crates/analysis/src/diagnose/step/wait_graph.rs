@@ -6,7 +6,7 @@ use mpi_check_model::hostlist;
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::verdict::Wait;
 
-use crate::stacks::{Activity, Snapshot, StackGroup, is_collective, own_frames};
+use crate::stacks::{Activity, Snapshot, StackGroup, is_collective, own_frames, waits_for_loader};
 
 /// The most lines that tell of ranks, and the most entries in `waits`.
 const MOST_LINES: usize = 8;
@@ -82,6 +82,9 @@ impl<'a> WaitGraph<'a> {
                     subject("waits for the file system", "wait for the file system")
                         + " on "
                         + &hostlist::phrase(&group.nodes)
+                }
+                Activity::Sleeping if waits_for_loader(&group.frames) => {
+                    subject("waits for its data loader", "wait for their data loaders")
                 }
                 Activity::Sleeping => subject("sleeps", "sleep"),
                 _ => subject("computes", "compute"),

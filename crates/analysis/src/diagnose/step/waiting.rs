@@ -46,6 +46,7 @@ pub fn has_stalled_on_error(parsed: &ParsedStep) -> bool {
 pub fn suspicion(step: &Record, signatures: &Signatures) -> Option<Suspicion> {
     let runs_alone = step
         .mpi()
+        .filter(|_| !step.is_training())
         .zip(step.header.launch.pmi.as_deref())
         .is_some_and(|(mpi, pmi)| pmi == "none" || mpi.fit(pmi) == Fit::Alone);
     if step.workload().is_none()
@@ -82,6 +83,18 @@ pub enum Standstill {
 
 /// Judges the record's samples, which must be fresh.
 pub fn standstill(step: &Record, signatures: &Signatures) -> Standstill {
+    let is_at_rest = || Snapshot::of(&step.samples).is_some_and(|snapshot| snapshot.still_for() > 0);
+    match judge_samples(step, signatures) {
+        found if !step.is_training() => found,
+        // Its collectives have timeouts of their own, and its launcher may start it anew.
+        Standstill::Hopeless => Standstill::Waiting,
+        Standstill::Moving if has_failure(step) && is_at_rest() => Standstill::Waiting,
+        Standstill::Moving if has_failure(step) => Standstill::Unknown,
+        found => found,
+    }
+}
+
+fn judge_samples(step: &Record, signatures: &Signatures) -> Standstill {
     let suspicion = suspicion(step, signatures);
     let at_least_told = |found| if suspicion == Some(Suspicion::FabricError) { Standstill::Waiting } else { found };
     let Some(snapshot) = Snapshot::of(&step.samples).filter(|snapshot| unseen_ranks(step, snapshot).is_empty()) else {
@@ -189,7 +202,12 @@ pub fn cause(step: &Record, is_running: bool) -> Option<Observation> {
     let (is, wait) = if is_running { ("is", "wait") } else { ("was", "waited") };
     let mut seen = match stacks::assess(&snapshot) {
         Assessment::Deadlock(confidence) if snapshot.groups.iter().all(StackGroup::is_initializing) => {
-            Observation::new("start-up-hang", Role::Cause, confidence, format!("all ranks {wait} in MPI_Init"))
+            Observation::new(
+                "start-up-hang",
+                Role::Cause,
+                confidence,
+                format!("all ranks {wait} {}", if step.is_training() { "to meet each other" } else { "in MPI_Init" }),
+            )
         }
         Assessment::Deadlock(Confidence::Certain) => {
             let help = if is_running { "will not help" } else { "would not have helped" };
@@ -198,7 +216,8 @@ pub fn cause(step: &Record, is_running: bool) -> Option<Observation> {
         }
         Assessment::Deadlock(confidence) => {
             let how = if confidence == Confidence::Likely { "most likely" } else { "perhaps" };
-            let summary = format!("all ranks {wait} inside MPI, so it {is} {how} deadlocked");
+            let place = if step.is_training() { "for each other" } else { "inside MPI" };
+            let summary = format!("all ranks {wait} {place}, so it {is} {how} deadlocked");
             Observation::new("deadlock", Role::Cause, confidence, summary)
         }
         Assessment::Straggler { ranks, confidence } => {
@@ -214,7 +233,8 @@ pub fn cause(step: &Record, is_running: bool) -> Option<Observation> {
         Assessment::Computing | Assessment::Unknown => return None,
     };
     let waited = snapshot.groups.iter().filter(|group| group.is_stuck()).map(|group| group.still_for).min()?;
-    let text = format!("no MPI call got any further in {}", text::duration(Duration::from_micros(waited)));
+    let call = if step.is_training() { "call" } else { "MPI call" };
+    let text = format!("no {call} got any further in {}", text::duration(Duration::from_micros(waited)));
     seen.evidence.push(Evidence { source: "the ranks' stacks".into(), text });
     Some(Observation {
         nodes: graph.odd_nodes(),

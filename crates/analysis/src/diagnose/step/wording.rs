@@ -44,12 +44,21 @@ pub fn cause(parsed: &ParsedStep, culprit: &Culprit) -> Observation {
         .or_else(|| parsed.launcher.iter().find(|seen| seen.code == "mpi-abort" && concerns(seen, culprit)));
     let has_aborted =
         aborted.is_some() || (reason.is_none() && outside::code_of_abort(parsed.step).map(End::Exited) == Some(end));
+    // Its data loader was killed, and the kernel says why.
+    let was_starved = group.node.memory.is_some_and(|memory| memory.oom_kills > 0);
+    let reason = reason.map(|seen| match seen.code.as_str() {
+        "rank-killed" if was_starved => {
+            let summary = "a process that it had started ran out of memory and was killed".into();
+            Observation { code: "oom-kill".into(), summary, confidence: Confidence::Certain, ..seen.clone() }
+        }
+        _ => seen.clone(),
+    });
     let (code, what) =
         event(end, culprit.ranks.len() > 1 && !culprit.is_one_of, has_aborted, words.is_some(), reason.is_some());
 
     let mut seen = match reason {
         Some(reason) => {
-            Observation { summary: format!("{who} {what}{after}: {}", without_rank(&reason.summary)), ..reason.clone() }
+            Observation { summary: format!("{who} {what}{after}: {}", without_rank(&reason.summary)), ..reason }
         }
         None => {
             let quote = words.as_ref().filter(|_| matches!(code, "program-error" | "mpi-abort" | "abort-signal"));
@@ -192,7 +201,10 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
     if let Some(outer @ Exit::Code(_)) = status.exit.filter(|_| status.exit != status.real_exit()) {
         seen.details.push(format!("the script or wrapper around it hid that behind {}", describe_exit(Some(outer))));
     }
-    if culprit.is_finalizing {
+    if culprit.is_finalizing && step.is_training() {
+        seen.details
+            .push("it then waited for the other ranks to shut down with it, while they waited for its work".into());
+    } else if culprit.is_finalizing {
         seen.details
             .push("it then went into MPI_Finalize and waited there, so the step could not end by itself".into());
         let is_python = step.setups.iter().any(|setup| setup.program.name.contains("python"));

@@ -30,3 +30,12 @@ pub const CPU_LEVEL: &str = "cpu-level";
 pub const NO_LIBRARY: &str = "library-not-found";
 pub const MODE_AS_COMMAND: &str = "mode-as-command";
 pub const LOW_LOCKED_MEMORY: &str = "low-locked-memory";
+
+pub const WORKERS_ALONE: &str = "workers-alone";
+pub const TOO_MANY_LAUNCHERS: &str = "too-many-launchers";
+pub const WORLD_SIZE: &str = "world-size-mismatch";
+pub const SAME_NODE_RANK: &str = "same-node-rank";
+pub const WRONG_RENDEZVOUS: &str = "wrong-master-address";
+pub const PORT_IN_USE: &str = "port-in-use";
+/// What keeps the processes of a training job from meeting.
+pub const NO_MEETING: [&str; 5] = [TOO_MANY_LAUNCHERS, WORLD_SIZE, SAME_NODE_RANK, WRONG_RENDEZVOUS, PORT_IN_USE];

@@ -9,6 +9,7 @@ mod pmi;
 mod problem;
 #[cfg(test)]
 mod tests;
+mod training;
 mod world;
 
 use std::cmp::Reverse;
@@ -34,6 +35,7 @@ pub fn judge(launch: &Launch, placements: &[Placement]) -> Vec<Observation> {
         problems.extend(own.into_iter().map(|problem| problem.at(placed)));
     }
     problems.extend(world::check(launch, placements));
+    problems.extend(training::check(launch, placements));
     problems.extend(launcher::check_spread(launch, placements));
     let mut observations = merge(problems);
     observations.sort_by_key(|seen| (!seen.is_fatal(), seen.role == Role::Harmless, Reverse(seen.confidence)));
