@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 
 pub use batch::Job;
 pub use cluster::Cluster;
-pub use mpi::{ABI, IMPI, MPICH3, MPICH4, MPICH5, MVAPICH, OMPI4, OMPI5, Stack, stacks};
+pub use mpi::{ABI, IMPI, MPICH3, MPICH4, MPICH5, MVAPICH, OMPI4, OMPI5, Stack, extra, stacks};
 pub use product::packages;
 pub use program::Program;
 pub use ran::Ran;

@@ -70,3 +70,11 @@ impl fmt::Display for Stack {
         f.pad(self.name)
     }
 }
+
+/// The folder of something that `tests/lab/extras` installs beside the stacks.
+#[track_caller]
+pub fn extra(name: &str) -> String {
+    let folder = format!("{}/{name}", env::var("STACKS").as_deref().unwrap_or("/opt/mpi"));
+    assert!(Path::new(&folder).exists(), "this test needs {name}, which is not installed; see tests/lab/extras");
+    folder
+}

@@ -1,10 +1,11 @@
 //! `mpi-check show`: what was recorded of a job. The JSON here is a stable interface, unlike the record's own layout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::process::ExitCode;
 
 use mpi_check_analysis::stacks::{Snapshot, why_no_core};
 use mpi_check_model::record::{Crash, Exit, Group, JobSpec, Life, Node, Record};
+use mpi_check_model::usage::Usage;
 use mpi_check_monitor::jobs::Jobs;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -12,6 +13,9 @@ use serde_json::{Value, json};
 use super::Context;
 use crate::render::time::iso;
 use crate::render::{self, step};
+
+const GPU_VARIABLES: [&str; 4] =
+    ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
 
 /// Show what was recorded: the MPI, the injected environment, every rank's exit and last output
 #[derive(clap::Args)]
@@ -55,6 +59,43 @@ struct RankView<'a> {
     order: Option<usize>,
     /// An index into `setups`.
     setup: usize,
+    /// As its variables name them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    visible_gpus: Option<&'a str>,
+    /// Left out for a step that was too short to be measured.
+    #[serde(flatten)]
+    usage: Option<UsageView>,
+}
+
+#[derive(Serialize)]
+struct UsageView {
+    cpus: Option<String>,
+    /// Its age when the figures were last read.
+    measured_seconds: f32,
+    busy_threads: f32,
+    cpu_seconds: f32,
+    cpu_wait_seconds: f32,
+    waiting_share: Option<f32>,
+    peak_memory_bytes: u64,
+    read_bytes: u64,
+    written_bytes: u64,
+}
+
+impl UsageView {
+    fn of(rank: u32, usage: &Usage) -> Option<UsageView> {
+        let figures = usage.of_rank(rank)?;
+        Some(UsageView {
+            cpus: usage.binding.iter().find(|(own, _)| *own == rank).map(|(_, cpus)| cpus.to_string()),
+            measured_seconds: figures.seconds,
+            busy_threads: figures.busy_threads,
+            cpu_seconds: figures.cpu_seconds,
+            cpu_wait_seconds: figures.cpu_wait_seconds,
+            waiting_share: figures.waiting().map(|(_, share)| (share * 100.0).round() / 100.0),
+            peak_memory_bytes: figures.peak_memory,
+            read_bytes: figures.read_bytes,
+            written_bytes: figures.written_bytes,
+        })
+    }
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
@@ -116,9 +157,16 @@ fn split(exit: Option<Exit>) -> (Option<i32>, Option<i32>) {
 fn ranks(step: &Record) -> Vec<RankView<'_>> {
     let order = step::death_order(step);
     let mut ranks: Vec<RankView> = Vec::new();
+    let mut usage: HashMap<&String, Vec<&Usage>> = HashMap::new();
+    step.usage.iter().for_each(|like| like.nodes.iter().for_each(|node| usage.entry(node).or_default().push(like)));
     for (node, group) in step.groups() {
+        let environment = step.setups.get(group.setup).map(|setup| &setup.environment);
+        let visible_gpus = GPU_VARIABLES.iter().find_map(|name| environment?.get(*name)).map(String::as_str);
+        let usage = |rank| usage.get(&node.name)?.iter().find_map(|usage| UsageView::of(rank, usage));
+        let view =
+            |(rank, life)| RankView { visible_gpus, usage: usage(rank), ..view(rank, life, node, group, &order) };
         let lives = group.lives.iter().map(Some).chain(std::iter::repeat(None));
-        ranks.extend(group.ranks.iter().zip(lives).map(|(rank, life)| view(rank, life, node, group, &order)));
+        ranks.extend(group.ranks.iter().zip(lives).map(view));
     }
     ranks.sort_by_key(|view| view.rank);
     ranks
@@ -144,5 +192,7 @@ fn view<'a>(
         end: life.and_then(Life::ended).map(iso),
         order: order.get(&rank).copied(),
         setup: group.setup,
+        visible_gpus: None,
+        usage: None,
     }
 }

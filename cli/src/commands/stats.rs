@@ -52,6 +52,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
         stacks: costliest(tally.by(|key| Some(Key { mpi: key.mpi.clone(), ..all() }))),
         partitions: costliest(tally.by(|key| Some(Key { partition: key.partition.clone(), ..all() }))),
         weeks: tally.by(|key| Some(Key { week: key.week.clone(), ..all() })),
+        slow: tally.slow(),
         nodes: tally.suspect_nodes(),
         skipped,
     };

@@ -10,6 +10,7 @@ pub mod stats;
 pub mod step;
 pub mod table;
 pub mod time;
+pub mod usage;
 pub mod verdict;
 
 use std::io::{self, Write};

@@ -1,6 +1,6 @@
 //! Draws a site's statistics, as tables or for Prometheus.
 
-use mpi_check_analysis::stats::{Key, NodeRow, Row, Tally};
+use mpi_check_analysis::stats::{Key, NodeRow, Row, SlowRow, Tally};
 use mpi_check_model::text::count;
 use serde::Serialize;
 
@@ -17,6 +17,7 @@ pub struct Answer {
     pub stacks: Vec<Row>,
     pub partitions: Vec<Row>,
     pub weeks: Vec<Row>,
+    pub slow: Vec<SlowRow>,
     pub nodes: Vec<NodeRow>,
     /// Files and lines that are no summaries.
     pub skipped: u64,
@@ -53,6 +54,10 @@ pub fn tables(answer: &Answer) -> Vec<String> {
         ]
     };
     add(&["CLASS", "CODE", "FAILED", "LOST CORE-H", "USERS"], answer.causes.iter().map(cause).collect());
+    let slow = |row: &SlowRow| {
+        vec![row.code.clone(), row.steps.to_string(), hours(row.wasted_core_hours), row.users.len().to_string()]
+    };
+    add(&["SLOW", "STEPS", "WASTED CORE-H", "USERS"], answer.slow.iter().map(slow).collect());
     let weeks: Vec<Row> = answer.weeks.iter().rev().cloned().collect();
     for (heading, rows) in [("MPI", &answer.stacks), ("PARTITION", &answer.partitions), ("WEEK OF", &weeks)] {
         let cells = |Row { key, steps, failures, core_hours, lost_core_hours, users }: &Row| {
@@ -110,6 +115,8 @@ pub fn prometheus(tally: &Tally) -> Vec<String> {
     gauge("core_hours", "Core-hours of the steps that ended.", samples(&all, |row| row.core_hours));
     gauge("failures", "Steps that failed.", samples(&failed, |row| row.failures as f64));
     gauge("lost_core_hours", "Core-hours of the steps that failed.", samples(&failed, |row| row.lost_core_hours));
+    let wasted = tally.slow().into_iter().map(|row| (format!("code=\"{}\"", row.code), row.wasted_core_hours));
+    gauge("wasted_core_hours", "Core-hours that slow steps wasted.", wasted.collect());
     let nodes = tally.suspect_nodes();
     let samples =
         |value: fn(&NodeRow) -> f64| nodes.iter().map(|row| (format!("node=\"{}\"", row.node), value(row))).collect();

@@ -11,7 +11,7 @@ use mpi_check_model::text::shell_line;
 use mpi_check_model::{hostlist, text};
 use mpi_check_protocol::Micros;
 
-use super::{table, time};
+use super::{table, time, usage};
 
 /// A step with more ranks is shown by how they ended, and not rank by rank.
 const MOST_ROWS: u64 = 64;
@@ -31,7 +31,10 @@ pub fn lines(step: &Record, is_running: bool) -> Vec<String> {
     } else {
         by_status(step)
     };
-    lines.extend(ranks.into_iter().chain(outputs(step)).map(|line| format!("  {line}")));
+    let used = (!step.usage.is_empty()).then(|| table::lines(usage::HEADINGS, usage::rows(step)));
+    lines.extend(
+        ranks.into_iter().chain(used.into_iter().flatten()).chain(outputs(step)).map(|line| format!("  {line}")),
+    );
     lines
 }
 

@@ -4,7 +4,7 @@ use std::io;
 
 use anstyle::Style;
 use mpi_check_model::text::command_to_type;
-use mpi_check_model::verdict::{Confidence, Finding, Outcome, Verdict};
+use mpi_check_model::verdict::{Class, Confidence, Finding, Outcome, Verdict};
 pub use mpi_check_monitor::lines::verdict::{LISTED, folded, headline, site_advice};
 
 use super::page::{BAD, FAINT, GOOD, PLAIN, Page, STRONG};
@@ -29,7 +29,16 @@ pub fn print(subject: &str, verdict: &Verdict) -> io::Result<()> {
         page.remedy(cause);
     }
     verdict.history.iter().for_each(|line| page.line("History:", PLAIN, line));
-    page.list("Also:", PLAIN, &verdict.also);
+    let (slow, also): (Vec<Finding>, _) = verdict.also.iter().cloned().partition(has_advice);
+    page.list("Also:", PLAIN, &also);
+    for finding in &slow {
+        page.line(if finding.class == Class::Slow { "Slow:" } else { "Warning:" }, PLAIN, &finding.summary);
+        page.line(" ", PLAIN, &finding.fix.text);
+        finding.fix.command.iter().for_each(|command| page.verbatim(" ", GOOD, &command_to_type(command)));
+    }
+    for (label, text) in verdict.efficiency.iter().flat_map(super::usage::efficiency) {
+        page.line(&format!("{label}:"), PLAIN, &text);
+    }
     page.list("Fallout:", FAINT, &verdict.fallout);
     page.list("Harmless:", FAINT, &verdict.harmless);
     if !verdict.complete {
@@ -45,6 +54,11 @@ pub fn print(subject: &str, verdict: &Verdict) -> io::Result<()> {
         None => {}
     }
     page.print()
+}
+
+/// Whether a finding beside the cause is told with its fix.
+pub fn has_advice(finding: &Finding) -> bool {
+    finding.class == Class::Slow || finding.code == "memory-growing"
 }
 
 pub fn whose(cause: &Finding) -> Option<String> {

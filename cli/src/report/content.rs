@@ -22,6 +22,7 @@ pub fn compose(subject: &str, verdict: &Verdict, step: Option<&Record>, is_runni
         sections.extend([
             ("Ranks and nodes", ranks.map()),
             ("Timeline", ranks.timeline()),
+            ("CPUs, memory and waiting", super::usage::blocks(step)),
             ("Stacks", stacks(step)),
             ("Last output", outputs(step)),
             ("Launch and software", software(step, is_running)),
@@ -55,7 +56,12 @@ fn findings(verdict: &Verdict) -> Vec<Block> {
     facts.extend(verdict.history.iter().map(|line| ("History", line.clone())));
     let lists: [(_, &[Finding]); 3] =
         [("Also", &verdict.also), ("Fallout", &verdict.fallout), ("Harmless", &verdict.harmless)];
-    facts.extend(lists.iter().flat_map(|(label, list)| list.iter().map(|finding| (*label, verdict::folded(finding)))));
+    let told = |finding: &Finding| match verdict::has_advice(finding) {
+        true => format!("{}. {}", finding.summary, finding.fix.text),
+        false => verdict::folded(finding),
+    };
+    facts.extend(lists.iter().flat_map(|(label, list)| list.iter().map(|finding| (*label, told(finding)))));
+    facts.extend(verdict.efficiency.iter().flat_map(render::usage::efficiency));
     facts.extend((!verdict.complete).then(|| ("Note", verdict::INCOMPLETE.to_owned())));
     (!facts.is_empty()).then_some(Block::Facts(facts)).into_iter().chain(quotes).collect()
 }

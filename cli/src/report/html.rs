@@ -66,6 +66,20 @@ fn block(block: &Block) -> Markup {
         Block::Timeline { from, to, lanes } => html! {
             div.timeline { @for one in lanes { (lane(one)) } span {} div.axis { span { (from) } span { (to) } } }
         },
+        Block::Plot { caption, top, end, lines } => html! {
+            p { (caption) }
+            div.plot {
+                div.scale { span { (top) } span { "0" } }
+                svg viewBox="0 -2 100 104" preserveAspectRatio="none" {
+                    @for line in lines {
+                        @let points = line.points.iter().map(|(x, y)| format!("{:.1},{:.1} ", x * 100.0, 100.0 - y * 100.0));
+                        polyline points=(points.collect::<String>()) { title { (line.label) } }
+                    }
+                }
+                span {} div.axis { span { "start" } span { (end) } }
+                span {} ul { @for line in lines { li { (line.label) } } }
+            }
+        },
     }
 }
 

@@ -4,6 +4,7 @@ mod content;
 pub mod html;
 pub mod markdown;
 mod ranks;
+mod usage;
 
 use mpi_check_model::verdict::Outcome;
 
@@ -46,6 +47,19 @@ pub enum Block {
         to: String,
         lanes: Vec<Lane>,
     },
+    /// Lines over time. `top` and `end` label the ends of the axes.
+    Plot {
+        caption: String,
+        top: String,
+        end: String,
+        lines: Vec<Line>,
+    },
+}
+
+pub struct Line {
+    pub label: String,
+    /// From 0 to 1 on both axes.
+    pub points: Vec<(f32, f32)>,
 }
 
 /// How many ranks of one status ended in each slice of time.
@@ -81,7 +95,7 @@ impl Report {
                         texts.extend(squares.iter_mut().map(|(_, text)| text).chain([label]));
                     }
                 }
-                Block::Timeline { .. } => {}
+                Block::Timeline { .. } | Block::Plot { .. } => {}
             }
         }
         texts.into_iter().for_each(|text| *text = change(text));

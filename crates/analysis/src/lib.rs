@@ -11,5 +11,6 @@ pub mod launch;
 pub mod logs;
 mod pattern;
 pub mod redact;
+pub mod slowness;
 pub mod stacks;
 pub mod stats;

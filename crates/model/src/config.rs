@@ -22,6 +22,9 @@ pub struct Config {
     /// How long a step may make no progress before its user is told. `None` is never.
     #[serde(deserialize_with = "duration_or_never")]
     pub hang_after: Option<Duration>,
+    /// How long a step may waste most of its allocation before its user is told. `None` is never.
+    #[serde(deserialize_with = "duration_or_never")]
+    pub slow_after: Option<Duration>,
     pub capture: bool,
     /// Whether the supervisor and the watchers say why they do what they do.
     pub debug: bool,
@@ -57,6 +60,7 @@ impl Default for Config {
             only: Audience::default(),
             grace: Some(Duration::from_secs(30)),
             hang_after: Some(Duration::from_secs(120)),
+            slow_after: Some(Duration::from_secs(300)),
             capture: true,
             debug: false,
             store: None,

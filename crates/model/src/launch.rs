@@ -30,6 +30,9 @@ pub struct Launch {
     /// The fewest tasks that the line can mean.
     pub least_tasks: u32,
     pub nodes: Option<u32>,
+    /// Each task's share of the CPUs, with or without `--cpus-per-task`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus_per_task: Option<u32>,
     /// Whether tasks may run different programs, as with `--multi-prog` or `a : b`.
     pub several_programs: bool,
     /// The nodes of the allocation that the launch runs in, as Slurm writes them.

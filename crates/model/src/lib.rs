@@ -16,6 +16,7 @@ pub mod secrets;
 pub mod summary;
 pub mod text;
 pub mod training;
+pub mod usage;
 pub mod variables;
 pub mod verdict;
 pub mod workload;

@@ -28,6 +28,9 @@ pub struct Summary {
     /// Another program of this user had failed first on that node, or the same rank had worked on another.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub points_to_node: bool,
+    /// The code of its worst slowness, and the share of `core_seconds` that this wasted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slow: Option<(String, f32)>,
 }
 
 impl Summary {
@@ -36,6 +39,7 @@ impl Summary {
         /// A million cores for a month.
         const MOST_CORE_SECONDS: f64 = 3e12;
         [&self.partition, &self.mpi, &self.code, &self.first_node].into_iter().flatten().all(|text| is_label(text))
+            && self.slow.as_ref().is_none_or(|(code, share)| is_label(code) && (0.0..=1.0).contains(share))
             && (0.0..MOST_CORE_SECONDS).contains(&self.core_seconds)
     }
 }

@@ -19,6 +19,23 @@ pub struct Verdict {
     pub harmless: Vec<Finding>,
     /// What the user's earlier jobs add: a change since it last worked, a node that keeps failing first.
     pub history: Vec<String>,
+    /// For a step that ended well or still runs, and was watched for long enough.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub efficiency: Option<Efficiency>,
+}
+
+/// How well a step used what it was given. Shares are from 0 to 1, and memory is that of its fullest node.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Efficiency {
+    pub step: String,
+    pub seconds: u64,
+    pub cpus: Option<u64>,
+    pub cpu_share: Option<f32>,
+    pub waiting_share: Option<f32>,
+    pub peak_memory_bytes: u64,
+    pub memory_limit_bytes: Option<u64>,
+    /// The `--mem` and `--time` that would have done for it, once it has ended.
+    pub would_do: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +137,8 @@ pub enum Class {
     Fabric,
     Filesystem,
     Gpu,
+    /// It wastes its allocation. Never the class of a cause.
+    Slow,
     Unknown,
 }
 

@@ -20,10 +20,12 @@ use mpi_check_host::slurm::Scheduler;
 use mpi_check_model::SECOND;
 use mpi_check_model::config::Config;
 use mpi_check_model::frame::Frame;
+use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::{
     Address, Ending, Exit, Header, Life, Node, NodeReport, RankReport, RankStatus, Record, StepKey, Stop,
 };
 use mpi_check_model::sample::{Envelope, RankGroup, Sample, Thread};
+use mpi_check_model::usage::{RankUsage, Usage};
 use mpi_check_monitor::channel::{self, FromSession, Hub, Lines, ToSession};
 use mpi_check_monitor::session::{Plan, Session, Setting, Target};
 use mpi_check_store::Store;
@@ -82,12 +84,14 @@ fn large_step(store: &Store, template: &Record, nodes: u32, kind: &str) -> Resul
         let ranks: Vec<RankReport> = (index * RANKS_PER_NODE..(index + 1) * RANKS_PER_NODE).map(report).collect();
         let (name, groups) = (format!("n{}", index + 1), Node::group(nodes, &ranks));
         let sample = hangs.then(|| ring_of_receives(&name, &ranks, nodes * RANKS_PER_NODE));
+        let usage = Some(usage_of(&name, &ranks));
         let node = Node { writer: name.clone(), name, complete: true, groups, ..Node::default() };
         NodeReport {
             header: header.header.clone(),
             setups: header.setups.clone(),
             node,
             sample,
+            usage,
             ..NodeReport::default()
         }
     };
@@ -105,6 +109,34 @@ fn large_step(store: &Store, template: &Record, nodes: u32, kind: &str) -> Resul
     let mut step = Record { ending: Some(ending), ..store.load(&key)? };
     step.condense();
     Ok(store.finish(&key, &step)?)
+}
+
+/// Ranks that differ as real ones do, by a few percent, with series of full length.
+fn usage_of(node: &str, ranks: &[RankReport]) -> Usage {
+    let figures = |own: &RankReport| {
+        let scatter = own.rank.wrapping_mul(2_654_435_761) >> 28;
+        RankUsage {
+            ranks: RankSet::one(own.rank),
+            seconds: 41.0,
+            cpu_seconds: 40.0 - scatter as f32 / 8.0,
+            busy_threads: 1.0,
+            most_busy_threads: 1,
+            peak_memory: u64::from(700 + scatter * 2) << 20,
+            memory: (0..32).map(|point| 600 + scatter + point).collect(),
+            looks: (0..32).map(|point| (point * 10, point * (20 + scatter) / 10)).collect(),
+            ..RankUsage::default()
+        }
+    };
+    Usage {
+        nodes: vec![node.to_owned()],
+        cpus: Some(RANKS_PER_NODE),
+        threads_per_core: 1,
+        allowed: RankSet::world(RANKS_PER_NODE),
+        binding: ranks.iter().map(|own| (own.rank, RankSet::one(own.rank % RANKS_PER_NODE))).collect(),
+        times: (0..32).map(|point| point as f32 * 1.3).collect(),
+        groups: RankUsage::group(ranks.iter().map(figures).collect()),
+        ..Usage::default()
+    }
 }
 
 fn ring_of_receives(node: &str, ranks: &[RankReport], world: u32) -> Sample {

@@ -92,6 +92,7 @@ impl Jobs {
     /// Gives a running step the samples of this moment. Without an answer it keeps those that its nodes have stored.
     pub fn sample(&self, step: &mut Record) -> anyhow::Result<()> {
         let asked = session::ask_for_stacks(&self.store, &step.header.key).map(|samples| step.samples = samples);
+        self.store.load(&step.header.key).into_iter().for_each(|newer| step.usage = newer.usage);
         symbols::add_lines(step);
         asked.with_context(|| format!("the stacks of job {} cannot be taken", step.name()))
     }

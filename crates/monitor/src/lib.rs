@@ -14,5 +14,6 @@ mod setup;
 mod store_thread;
 pub mod supervisor;
 pub mod symbols;
+mod usage;
 pub mod user;
 pub mod watcher;

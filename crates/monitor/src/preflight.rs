@@ -60,6 +60,7 @@ pub struct Preflight {
     pub host: Option<String>,
     /// The tasks and nodes that the line seems to give.
     shape: (Option<u32>, Option<u32>),
+    cpus_per_task: Option<u32>,
     /// The `srun` to ask for its types, until it has been asked.
     srun: Option<PathBuf>,
     /// What that `srun` needs to find itself and its config.
@@ -82,6 +83,7 @@ impl Preflight {
             cluster: None,
             host: None,
             shape: (None, None),
+            cpus_per_task: None,
             srun: None,
             slurm_variables,
         };
@@ -132,7 +134,8 @@ impl Preflight {
             self.basis = Basis::NodeUnsure;
         }
         if let [only] = &line.components[..] {
-            self.shape = only.shape(&request.environment);
+            (self.shape, self.cpus_per_task) =
+                (only.shape(&request.environment), only.cpus_per_task(&request.environment));
         }
         let mut tasks = Vec::new();
         for component in &line.components {
@@ -221,6 +224,7 @@ impl Preflight {
 
     /// For a line that is not going to run. Only a training job must know its size beforehand.
     pub fn assume_shape(&mut self) {
+        self.launch.cpus_per_task = self.cpus_per_task;
         if self.mpirun.is_none() && self.programs().any(|program| program.training.is_some()) {
             (self.launch.tasks, self.launch.nodes) = self.shape;
         }

@@ -56,6 +56,7 @@ pub fn weigh(catalogue: &Catalogue, mut observations: Vec<Observation>, known: O
         fallout: findings(fallout),
         harmless: findings(harmless),
         history: Vec::new(),
+        efficiency: None,
     }
 }
 

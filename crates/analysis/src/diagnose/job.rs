@@ -5,6 +5,7 @@ use mpi_check_model::record::{Exit, Record};
 use mpi_check_model::verdict::{Class, Finding, Outcome, Verdict};
 
 use super::step::NO_LAUNCHER;
+use crate::slowness::UNUSED_NODES;
 
 /// The most failed steps that are told beside the cause.
 const MOST_TOLD: usize = 20;
@@ -52,7 +53,11 @@ pub fn explain_job(steps: Vec<JudgedStep>, state: Option<Outcome>) -> Option<Job
     let failed_steps = failed.map(|step| step.record.name()).collect();
     let is_complete = run.iter().all(|step| step.verdict.complete);
 
+    let names = |step: &JudgedStep| step.record.nodes.iter().map(|node| node.name.clone()).collect::<Vec<_>>();
+    let uses_others = run.iter().any(|step| !step.record.is_batch() && names(step) != names(&run[main]));
+
     let JudgedStep { record, mut verdict } = steps.swap_remove(first + main);
+    verdict.also.retain(|finding| !uses_others || finding.code != UNUSED_NODES);
     if culprit.is_none() {
         verdict.complete = is_complete;
         verdict.cause = None;

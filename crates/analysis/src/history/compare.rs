@@ -8,7 +8,7 @@ use mpi_check_model::text::file_name;
 use mpi_check_model::{hostlist, text};
 
 use super::difference::{Aspect, Difference};
-use super::{libraries, variables};
+use super::{libraries, speed, variables};
 
 /// The relevant ones first.
 pub fn compare(old: &Record, new: &Record) -> Vec<Difference> {
@@ -48,6 +48,7 @@ pub fn compare(old: &Record, new: &Record) -> Vec<Difference> {
         found.extend(variables::compare((old, before), (new, after)));
         found.extend(limits(before, after));
     }
+    found.extend(speed::compare(old, new));
     found.sort_by_key(|difference| (!difference.relevant, difference.aspect));
     found
 }

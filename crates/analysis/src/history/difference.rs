@@ -14,7 +14,9 @@ pub enum Aspect {
     Environment,
     Limit,
     Layout,
+    Binding,
     Nodes,
+    Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

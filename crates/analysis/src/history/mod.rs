@@ -5,6 +5,7 @@ mod difference;
 mod earlier;
 mod libraries;
 mod node;
+mod speed;
 mod variables;
 
 use mpi_check_model::record::{Archive, Record};

@@ -178,6 +178,15 @@ impl<'w> Component<'w> {
         (is_exact.then_some(tasks), nodes.map(|nodes| nodes.min(tasks)))
     }
 
+    /// `None` where a task may get more than it asks for.
+    pub fn cpus_per_task(&self, environment: &Environment) -> Option<u32> {
+        let inherited = ["SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_TASK"].iter().find_map(|name| environment.get(*name));
+        let may_get_more = environment.contains_key("SLURM_JOB_ID")
+            || ["exclusive", "whole", "cpus-per-gpu", "tres-per-task"].iter().any(|option| self.has(option));
+        let given = self.value("cpus-per-task").or(inherited.map(String::as_str));
+        given.or((!may_get_more).then_some("1"))?.parse().ok()
+    }
+
     /// What its tasks start with, if `srun` is typed with this environment in this directory.
     pub fn task(&self, environment: &Environment, directory: &Path) -> Task {
         let export = self.value("export").unwrap_or("ALL");

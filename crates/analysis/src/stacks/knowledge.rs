@@ -24,6 +24,7 @@ pub struct Knowledge {
     pub peer_waits: Names,
     pub device_waits: Names,
     pub framework_helpers: Names,
+    pub helper_threads: Names,
     pub call_wrappers: Names,
     pub loader_waits: Names,
     pub system_libraries: Names,

@@ -31,6 +31,10 @@ pub fn is_helper(frames: &[Frame], is_asleep: bool) -> bool {
         || frames.iter().any(|frame| frame.is_framework() && KNOWN.framework_helpers.has(frame.function.as_deref()))
 }
 
+pub fn is_helper_thread(name: &str) -> bool {
+    KNOWN.helper_threads.has(Some(name))
+}
+
 pub fn waits_for_device(frames: &[Frame]) -> bool {
     frames.iter().any(|frame| KNOWN.device_waits.has(frame.function.as_deref()))
 }

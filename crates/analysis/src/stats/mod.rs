@@ -8,13 +8,18 @@ use mpi_check_model::verdict::Finding;
 use mpi_check_model::{SECOND, hostlist};
 
 use crate::history;
-pub use tally::{Key, NodeRow, Row, Tally};
+use crate::slowness::{self, UNUSED_NODES};
+pub use tally::{Key, NodeRow, Row, SlowRow, Tally};
 
 pub fn summarize(step: &Record, cause: Option<&Finding>) -> Summary {
     let end = step.ending.as_ref().map_or(step.header.started, |ending| ending.at);
     let ranks = step.header.launch.tasks.unwrap_or(0);
-    let cores = f64::from(step.header.launch.slurm_tasks().unwrap_or(0))
+    let asked = f64::from(step.header.launch.slurm_tasks().unwrap_or(0))
         * f64::from(step.header.job.cpus_per_task.unwrap_or(1));
+    let measured: Option<f64> = step.usage.iter().map(|it| Some(f64::from(it.cpus?) * it.nodes.len() as f64)).sum();
+    let cores = asked.max(measured.unwrap_or(0.0));
+    // A failed step's hours count as lost already, and other steps may have used the nodes that this one left out.
+    let waste = slowness::wastes(step).into_iter().find(|waste| cause.is_none() && waste.seen.code != UNUSED_NODES);
     let first_node = cause.and_then(|cause| history::first_node(step, cause));
     let nodes = || {
         let planned = step.header.job.step_nodes.as_deref().and_then(hostlist::expand).unwrap_or_default();
@@ -31,6 +36,7 @@ pub fn summarize(step: &Record, cause: Option<&Finding>) -> Summary {
         code: label(cause.map(|cause| cause.code.clone())),
         first_node: first_node.map(str::to_owned),
         nodes: first_node.map(|_| nodes()),
+        slow: waste.map(|waste| (waste.seen.code, (waste.share * 100.0).round() / 100.0)),
         points_to_node: cause.is_some_and(|cause| cause.points_to_node),
     }
 }

@@ -57,6 +57,15 @@ pub struct NodeRow {
     spans_programs: bool,
 }
 
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SlowRow {
+    pub code: String,
+    pub steps: u64,
+    pub wasted_core_hours: f64,
+    #[serde(serialize_with = "count")]
+    pub users: BTreeSet<u32>,
+}
+
 fn count<S: serde::Serializer>(users: &BTreeSet<u32>, serializer: S) -> Result<S::Ok, S::Error> {
     users.len().serialize(serializer)
 }
@@ -65,13 +74,16 @@ fn count<S: serde::Serializer>(users: &BTreeSet<u32>, serializer: S) -> Result<S
 pub struct Tally {
     rows: BTreeMap<Key, Row>,
     nodes: BTreeMap<String, NodeRow>,
+    slow: BTreeMap<String, SlowRow>,
 }
 
 impl Tally {
     /// Takes in one user's week, and tells how many of its summaries were left out.
     pub fn add(&mut self, week: &str, uid: u32, summaries: Vec<Summary>) -> u64 {
         let (mut kinds, mut names, mut skipped) = (HashSet::new(), 0, 0);
-        for Summary { partition, mpi, core_seconds, class, code, first_node, nodes, points_to_node, .. } in summaries {
+        for Summary { partition, mpi, core_seconds, class, code, first_node, nodes, points_to_node, slow, .. } in
+            summaries
+        {
             let counts = class.is_some_and(|class| node_can_cause(class, code.as_deref().unwrap_or_default()));
             let key = Key { week: Some(week.to_owned()), partition, mpi, class, code };
             if !kinds.contains(&key) && (kinds.len() == MOST_KINDS || !kinds.insert(key.clone())) {
@@ -88,6 +100,13 @@ impl Tally {
                 ..Row::default()
             });
             row.users.insert(uid);
+            if let Some((code, share)) =
+                slow.filter(|(code, _)| self.slow.len() < MOST_KINDS || self.slow.contains_key(code))
+            {
+                let row = self.slow.entry(code.clone()).or_insert_with(|| SlowRow { code, ..SlowRow::default() });
+                (row.steps, row.wasted_core_hours) = (row.steps + 1, row.wasted_core_hours + hours * f64::from(share));
+                row.users.insert(uid);
+            }
             if let Some((first, list)) = first_node.zip(nodes).filter(|_| counts && names < MOST_NODE_NAMES) {
                 let nodes = hostlist::expand(&list);
                 // A list that is refused may have cost as much as the longest.
@@ -120,6 +139,13 @@ impl Tally {
             rows.entry(key).or_default().absorb(row);
         }
         rows.into_iter().map(|(key, row)| Row { key, ..row }).collect()
+    }
+
+    /// The costliest first.
+    pub fn slow(&self) -> Vec<SlowRow> {
+        let mut rows: Vec<SlowRow> = self.slow.values().cloned().collect();
+        rows.sort_by(|a, b| b.wasted_core_hours.total_cmp(&a.wasted_core_hours));
+        rows
     }
 
     /// The nodes that fail first more often than their share, and not through one program alone, the worst first.

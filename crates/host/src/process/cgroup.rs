@@ -15,6 +15,7 @@ struct Names {
     limit: &'static str,
     peak: &'static str,
     used: &'static str,
+    held: [&'static str; 2],
 }
 
 const V1: Names = Names {
@@ -23,6 +24,7 @@ const V1: Names = Names {
     limit: "memory.limit_in_bytes",
     peak: "memory.max_usage_in_bytes",
     used: "memory.usage_in_bytes",
+    held: ["total_rss ", "total_shmem "],
 };
 const V2: Names = Names {
     mount: "/sys/fs/cgroup",
@@ -30,11 +32,13 @@ const V2: Names = Names {
     limit: "memory.max",
     peak: "memory.peak",
     used: "memory.current",
+    held: ["anon ", "shmem "],
 };
 
 /// Version 1 writes "no limit" as a number close to 2^63.
 const NO_LIMIT: u64 = 1 << 62;
 
+#[derive(Clone)]
 pub struct MemoryCgroup {
     pub folder: PathBuf,
     names: &'static Names,
@@ -72,10 +76,30 @@ impl MemoryCgroup {
 
     /// The tightest limit above the task, and the peak that was counted against it.
     pub fn usage(&self, oom_kills: u64) -> Memory {
-        let limits = self.folder.ancestors().filter_map(|folder| Some((number(folder, self.names.limit)?, folder)));
-        let tightest = limits.filter(|(limit, _)| *limit < NO_LIMIT).min_by_key(|(limit, _)| *limit);
+        let tightest = self.tightest();
         let peak = number(tightest.map_or(&self.folder, |(_, folder)| folder), self.names.peak);
         Memory { oom_kills, limit: tightest.map(|(limit, _)| limit), peak }
+    }
+
+    fn tightest(&self) -> Option<(u64, &Path)> {
+        let limits = self.folder.ancestors().filter_map(|folder| Some((number(folder, self.names.limit)?, folder)));
+        limits.filter(|(limit, _)| *limit < NO_LIMIT).min_by_key(|(limit, _)| *limit)
+    }
+
+    /// The cgroup that has the tightest limit, and that limit.
+    pub fn limiting(&self) -> Option<(MemoryCgroup, u64)> {
+        self.tightest().map(|(limit, folder)| (MemoryCgroup { folder: folder.to_owned(), names: self.names }, limit))
+    }
+
+    /// What the kernel cannot take back from it: all but cached files.
+    pub fn held(&self) -> Option<u64> {
+        let stat = fs::read_to_string(self.folder.join("memory.stat")).ok()?;
+        let count = |name: &&str| stat.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok());
+        Some(self.names.held.iter().filter_map(count).sum())
+    }
+
+    pub fn peak(&self) -> Option<u64> {
+        number(&self.folder, self.names.peak)
     }
 
     /// How much more it can use before a limit is reached. Cached files count as free, as the kernel drops them.

@@ -12,6 +12,7 @@ pub mod signalling;
 pub mod signals;
 pub mod static_data;
 pub mod threads;
+pub mod usage;
 
 pub use handle::Handle;
 pub use live_environment::live_environment;

@@ -22,12 +22,11 @@ pub fn list(pid: u32) -> Vec<u32> {
     threads
 }
 
-pub fn names(pid: u32) -> Vec<String> {
-    let name = |thread| Some(fs::read_to_string(format!("/proc/{pid}/task/{thread}/comm")).ok()?.trim_end().to_owned());
-    list(pid).into_iter().filter_map(name).collect()
+pub fn name(thread: u32) -> Option<String> {
+    Some(fs::read_to_string(format!("/proc/{thread}/comm")).ok()?.trim_end().to_owned())
 }
 
-fn ticks(count: u64) -> Duration {
+pub(super) fn ticks(count: u64) -> Duration {
     Duration::from_millis(count.saturating_mul(1000) / procfs::ticks_per_second())
 }
 

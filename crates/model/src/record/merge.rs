@@ -6,6 +6,7 @@ use std::mem;
 use super::{Node, Record, Setup};
 use crate::rankset::RankSet;
 use crate::sample::Sample;
+use crate::usage::Usage;
 
 /// A step with more ranks than this keeps no pids, times or output if it succeeded.
 const DETAILED_RANKS: u32 = 4096;
@@ -20,6 +21,7 @@ impl Record {
         // srun tells the supervisor of its first heterogeneous component only, and mpirun tells it nothing.
         self.header.launch.tasks = self.header.launch.tasks.max(part.header.launch.tasks);
         self.header.launch.launchers = self.header.launch.launchers.or(part.header.launch.launchers);
+        self.header.launch.cpus_per_task = self.header.launch.cpus_per_task.max(part.header.launch.cpus_per_task);
         self.header.launch.nodes = self.header.launch.nodes.max(part.header.launch.nodes);
         let (job, other) = (&mut self.header.job, part.header.job);
         job.scheduler = job.scheduler.take().or(other.scheduler);
@@ -45,6 +47,7 @@ impl Record {
             self.nodes.push(node);
         }
         self.samples.extend(part.samples);
+        self.usage.extend(part.usage);
         part.crashes.retain(|crash| self.crashes.iter().all(|known| known.rank != crash.rank));
         self.crashes.extend(part.crashes);
     }
@@ -58,6 +61,8 @@ impl Record {
         if !self.samples.is_empty() {
             late.samples.clear();
         }
+        let names: HashSet<&String> = late.usage.iter().flat_map(|usage| &usage.nodes).collect();
+        self.usage.retain(|usage| !usage.nodes.iter().all(|name| names.contains(name)));
         late.launcher_output.clear();
         self.merge(late);
     }
@@ -74,7 +79,11 @@ impl Record {
     pub fn condense(&mut self) {
         self.samples = Sample::join(&self.samples).into_iter().collect();
         let succeeded = self.is_complete() && self.groups().all(|(_, group)| !group.status.is_failure());
-        if !succeeded || self.header.launch.tasks <= Some(DETAILED_RANKS) {
+        if self.header.launch.tasks <= Some(DETAILED_RANKS) {
+            return;
+        }
+        self.usage = Usage::join(mem::take(&mut self.usage));
+        if !succeeded {
             return;
         }
         for node in &mut self.nodes {

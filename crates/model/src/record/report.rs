@@ -8,6 +8,7 @@ use super::node::Node;
 use super::setup::Setup;
 use super::step::Record;
 use crate::sample::Sample;
+use crate::usage::Usage;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,11 +23,13 @@ pub struct NodeReport {
     pub launcher_output: String,
     /// Where its ranks stood still.
     pub sample: Option<Sample>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 impl From<NodeReport> for Record {
-    fn from(NodeReport { header, setups, node, crashes, launcher_output, sample }: NodeReport) -> Record {
-        let samples = sample.into_iter().collect();
-        Record { setups, nodes: vec![node], crashes, launcher_output, samples, ..header.into() }
+    fn from(NodeReport { header, setups, node, crashes, launcher_output, sample, usage }: NodeReport) -> Record {
+        let (samples, usage) = (Vec::from_iter(sample), Vec::from_iter(usage));
+        Record { setups, nodes: vec![node], crashes, launcher_output, samples, usage, ..header.into() }
     }
 }

@@ -14,6 +14,7 @@ use crate::launch::{Basis, Placement};
 use crate::program::{Kind, MpiStack};
 use crate::rankset::RankSet;
 use crate::sample::Sample;
+use crate::usage::Usage;
 use crate::workload::Workload;
 
 /// Raised only when a field changes its meaning. New fields are optional, and readers ignore those they do not know.
@@ -43,6 +44,9 @@ pub struct Record {
     pub samples: Vec<Sample>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub crashes: Vec<Crash>,
+    /// None for a step that was over within about a second.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Vec<Usage>,
 }
 
 impl Record {

@@ -24,6 +24,8 @@ pub enum ToSession {
 pub enum FromSession {
     Stored,
     Sample(Reason),
+    /// Another node seems slow, so a report with fresh figures is wanted.
+    Usage,
     /// The launch has ended, or all of its ranks have.
     Over,
     /// To a command: at once, and then the answer.

@@ -4,19 +4,21 @@ use std::time::Duration;
 
 use mpi_check_model::record::Record;
 use mpi_check_model::text::{command_to_type, count, duration};
-use mpi_check_model::verdict::{Finding, Outcome, Verdict};
+use mpi_check_model::verdict::{Class, Finding, Outcome, Verdict};
 
 /// The most findings that each list shows.
 pub const LISTED: usize = 3;
 
 /// The few lines that end a failed step's output, for [`say`](super::say). Empty where there is nothing to say.
 pub fn brief(subject: &str, verdict: &Verdict) -> Vec<String> {
+    // Slowness has lines of its own, if it is worth any.
+    let mut also = verdict.also.iter().filter(|finding| finding.class != Class::Slow);
     let Some(cause) = &verdict.cause else {
-        return verdict.also.iter().take(LISTED).map(|warning| format!("warning: {}", warning.summary)).collect();
+        return also.take(LISTED).map(|warning| format!("warning: {}", warning.summary)).collect();
     };
     let shown = if cause.waits.is_empty() { 2 } else { cause.details.len() };
     let mut rest: Vec<String> = cause.details.iter().take(shown).cloned().collect();
-    rest.extend(verdict.also.first().map(|other| format!("also: {}", other.summary)));
+    rest.extend(also.next().map(|other| format!("also: {}", other.summary)));
     rest.extend(verdict.fallout.first().map(|fallout| format!("fallout: {}", folded(fallout))));
     rest.extend(verdict.history.iter().cloned());
     rest.extend(Some(cause.fix.text.clone()).filter(|text| !text.is_empty()));

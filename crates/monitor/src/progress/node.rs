@@ -11,7 +11,6 @@ use mpi_check_model::workload::RankProcess;
 use super::rank::{Depth, RankWatch};
 use super::spawned::has_spawned_process;
 use super::traffic::Traffic;
-use crate::symbols;
 
 /// When a step is cancelled, its ranks go within this time of each other.
 const TEARDOWN: Duration = Duration::from_secs(3);
@@ -29,11 +28,11 @@ pub struct NodeWatch {
 }
 
 impl NodeWatch {
-    pub fn new(name: String, hang_after: Option<Duration>) -> NodeWatch {
+    pub fn new(name: String, hang_after: Option<Duration>, unwinder: Unwinder) -> NodeWatch {
         NodeWatch {
             name,
             hang_after,
-            unwinder: symbols::unwinder(),
+            unwinder,
             arguments: ArgumentReader::default(),
             ranks: Vec::new(),
             traffic: None,

@@ -80,6 +80,12 @@ impl ThreadWatch {
             std::thread::sleep(Duration::from_millis(2));
             stack = self.read(look);
         }
+        // A loop of polls is now and then found between two of them.
+        for _ in 0..if was == Activity::Polling { NAPPING_LOOKS } else { 0 } {
+            if self.activity == Activity::Computing {
+                stack = self.read(look);
+            }
+        }
         let is_same_activity = was == self.activity;
         let is_resting = used.as_secs_f64() <= WORKING_SHARE * look.interval.as_secs_f64();
         match (self.activity, stack) {
@@ -164,7 +170,8 @@ impl ThreadWatch {
         let looping = &stack.frames[self.seen.varying + 1..];
         let mut digests = Vec::from_iter(call.digest);
         for _ in 0..POLLING_LOOKS {
-            let Ok(again) = look.process.stack(self.id) else { return false };
+            // On a crowded node it may not get a CPU in time to be seen.
+            let Ok(again) = look.process.stack(self.id) else { continue };
             let state = if again.was_asleep() { ThreadState::Asleep } else { ThreadState::Running };
             match Activity::of(&Thread { frames: again.frames.clone(), state, ..Thread::default() }) {
                 Activity::Polling => digests.extend(Call::on(&again).and_then(|call| call.digest)),

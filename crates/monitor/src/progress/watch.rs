@@ -58,12 +58,13 @@ impl ProgressWatch {
     pub fn start(
         node: String,
         hang_after: Option<Duration>,
+        unwinder: unwind::Unwinder,
         tell: impl Fn(Progress) + Send + 'static,
     ) -> ProgressWatch {
         let ((orders, received), stall) = (mpsc::channel(), Arc::default());
         let shared = Arc::clone(&stall);
         let watch = move || {
-            let (node, schedule) = (NodeWatch::new(node, hang_after), Schedule::new(hang_after));
+            let (node, schedule) = (NodeWatch::new(node, hang_after, unwinder), Schedule::new(hang_after));
             Watching {
                 node,
                 schedule,

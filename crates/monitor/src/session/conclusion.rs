@@ -82,7 +82,7 @@ pub fn judge<'s>(record: &Record, said: &[String], signatures: impl Fn() -> &'s 
         return Judged { cause, verdict: None, refusal: refusal.unwrap_or_default() };
     }
     let is_spotless = record.ending.as_ref().is_some_and(|ending| ending.exit == Some(Exit::Code(0)))
-        && problems.is_empty()
+        && problems.iter().all(|seen| seen.code == launch::code::TOO_MANY_THREADS)
         && record.header.job.unused_tasks.is_none()
         && record.nodes.iter().all(|node| node.leftovers.is_empty())
         && record.groups().all(|(_, group)| !group.status.is_failure());

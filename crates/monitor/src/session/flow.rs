@@ -17,6 +17,7 @@ use mpi_check_model::sample::{Reason, Sample};
 use mpi_check_protocol::{Micros, Mode, Stream, now};
 use rustix::process::Signal;
 
+use super::advice::{self, Advice};
 use super::conclusion;
 use super::input::{Concluded, Input};
 use super::nodes::Nodes;
@@ -57,6 +58,7 @@ pub struct Flow {
     started: Instant,
     nodes: Nodes,
     policy: Policy,
+    advice: Advice,
     recorder: Recorder,
     sampling: Option<Sampling>,
     signatures: Arc<OnceLock<Signatures>>,
@@ -94,6 +96,7 @@ impl Flow {
             queue,
             started,
             nodes: Nodes::default(),
+            advice: Advice::default(),
             sampling: None,
             signatures: Arc::default(),
             piped_output: Default::default(),
@@ -237,6 +240,7 @@ impl Flow {
         } else if self.stopped.is_none() && !record.nodes_have_finished() {
             let problems = launch::judge(&record.header.launch, &record.placements());
             (self.setting.say)(&admit(problems, Mode::Warn, &mut self.plan.said).0);
+            self.advise(&record);
         }
         // A process that holds the launcher's output open keeps it from returning, and so from getting its verdict.
         let have_ended = record.header.launch.tasks.is_some()
@@ -250,6 +254,17 @@ impl Flow {
             if !record.header.mode.enforces() {
                 (self.setting.say)(&admit(diagnose::remarks(&record), Mode::Warn, &mut self.plan.said).0);
             }
+        }
+    }
+
+    /// Ranks that hang are told of as that.
+    fn advise(&mut self, record: &Record) {
+        let slow_after = self.setting.config.slow_after;
+        if self.advice.needs_all_figures(record, slow_after, &self.plan.said) {
+            self.nodes.tell_all(&FromSession::Usage);
+        }
+        if !self.nodes.are_stalled(record) {
+            (self.setting.say)(&advice::lines(record, slow_after, &mut self.plan.said));
         }
     }
 
@@ -458,6 +473,9 @@ impl Flow {
         let stored = self.recorder.finish(record.clone(), deadline.max(Instant::now() + STORE_WAIT), remember);
         judged.verdict.iter_mut().zip(&stored).for_each(|(verdict, history)| verdict.history.clone_from(history));
         let mut lines = judged.lines(&record, &self.plan.said);
+        if !has_failed {
+            lines.extend(advice::lines(&record, config.slow_after, &mut self.plan.said));
+        }
         let failure = stored.err().filter(|_| self.setting.may_use_store).map(|error| format!("{error:#}"));
         lines.extend(failure.map(|why| format!("this step is not recorded: {why}")));
         say(&lines);

@@ -2,6 +2,7 @@
 //!
 //! Read `flow` first. `policy` decides when to act, `nodes` holds what the watchers told, and `recorder` has the store.
 
+mod advice;
 mod conclusion;
 mod flow;
 mod handle;

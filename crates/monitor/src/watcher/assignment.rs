@@ -19,6 +19,7 @@ use super::report::{OWN, Report};
 use super::sender::Route;
 use crate::instructions::{self, Instructions, Tasks};
 use crate::session::Host;
+use crate::usage::Allotment;
 
 pub struct Assignment<'a> {
     pub config: &'a Config,
@@ -86,6 +87,12 @@ impl<'a> Assignment<'a> {
         self.first_task.environment.get(name).map(String::as_str)
     }
 
+    /// Under `run` each rank has a watcher of its own, which cannot tell its share of the node.
+    pub fn allotment(&self) -> Allotment {
+        let count = |name| self.variable(name).filter(|_| self.kind() != Tasks::RunRank)?.parse().ok();
+        Allotment { cpus: count("SLURM_CPUS_ON_NODE"), gpus: count("SLURM_GPUS_ON_NODE").unwrap_or(0) }
+    }
+
     /// The report of the step itself.
     pub fn report(&self) -> Report {
         let (start, told) = (&self.first_task, &self.instructions);
@@ -98,6 +105,7 @@ impl<'a> Assignment<'a> {
         let was_asked = start.option.is_some() && told.kind != Tasks::Daemons && start.step != INTERACTIVE_STEP;
         report.wanted = self.mode != Mode::Off && (told.recorded || was_asked);
         report.has_own_ending = matches!(told.kind, Tasks::Daemons | Tasks::RunRank);
+        report.allotment = self.allotment();
         report.gathers = start.nodes >= self.config.gather_from;
         report.route = match (&told.address, self.variable("SLURM_LAUNCH_NODE_IPADDR")) {
             _ if told.kind == Tasks::RunRank => Route::InStore,
@@ -125,6 +133,8 @@ impl<'a> Assignment<'a> {
                 _ => Some(start.tasks.max(1)),
             },
             nodes: (!is_run).then_some(if told.kind == Tasks::Script { 1 } else { start.nodes }),
+            cpus_per_task: (self.allotment().cpus.filter(|_| told.kind == Tasks::Ranks && !told.heterogeneous))
+                .map(|cpus| cpus / (start.tasks / start.nodes.max(1)).max(1)),
             ..Launch::default()
         };
         if !is_run || by_srun {

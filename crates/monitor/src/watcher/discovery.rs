@@ -159,6 +159,11 @@ impl Round<'_, '_> {
         report.launcher = Some(Launcher { pid, end: None, session: assignment.host.start(plan, None)? });
         let here = |address: &Address| Route::At(Address { host: "127.0.0.1".into(), ..*address });
         report.route = assignment.host.hub().address.as_ref().map_or(Route::None, here);
+        // Launches side by side share the CPUs in a way that we cannot know.
+        let rivals = self.reports.iter_mut().filter(|other| other.launcher.is_some() && !other.closed);
+        let is_shared = rivals.map(|rival| rival.allotment.cpus.take()).count() > 0;
+        report.allotment = assignment.allotment();
+        report.allotment.cpus.take_if(|_| is_shared);
         self.reports.push(report);
         self.own.has_launched = true;
         self.own.tree.hurry();

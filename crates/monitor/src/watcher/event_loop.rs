@@ -319,6 +319,7 @@ impl Watcher<'_> {
         let report = &mut self.reports[index];
         match notice {
             Notice::Located(host, place) => report.on_located(host, place),
+            Notice::Usage => report.send_due = Some(Instant::now()),
             Notice::Sample(reason) => report.sample(reason),
             Notice::Progress(progress) => report.on_progress(progress),
             Notice::Unreachable => report.is_unreachable = true,

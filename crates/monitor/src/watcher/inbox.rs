@@ -14,6 +14,8 @@ use crate::progress::Progress;
 pub enum Notice {
     Sample(Reason),
     Progress(Progress),
+    /// The figures of usage are worth a report, or the session has asked for them.
+    Usage,
     /// Where the host of this name is.
     Located(String, HostPlace),
     /// The session says that the launch is over.

@@ -156,7 +156,14 @@ impl Seen<'_, '_> {
                 true => PathBuf::from(format!("/proc/{pid}/root{script}")),
                 false => PathBuf::from(format!("/proc/{pid}/cwd/{script}")),
             });
-            Some((framework.observe(file.as_deref(), &environment, &threads::names(pid))?, library))
+            Some((
+                framework.observe(
+                    file.as_deref(),
+                    &environment,
+                    &Vec::from_iter(threads::list(pid).into_iter().filter_map(threads::name)),
+                )?,
+                library,
+            ))
         })?;
         if let Some((now, then)) =
             training.rendezvous.as_mut().zip(before.training.iter().find_map(|it| it.rendezvous.as_ref()))

@@ -14,7 +14,7 @@ use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Crash, Exit, Header, Node, NodeReport, Setup, workload_in};
 use mpi_check_model::sample::Reason;
 use mpi_check_model::training::HostPlace;
-use mpi_check_model::workload::Workload;
+use mpi_check_model::workload::{RankProcess, Workload};
 use mpi_check_protocol::{Micros, REFUSED, SECOND, now};
 
 use super::draft::Draft;
@@ -23,6 +23,8 @@ use super::rank::Rank;
 use super::sender::{ReportSender, Route};
 use crate::progress::{Progress, ProgressWatch};
 use crate::session::Session;
+use crate::symbols;
+use crate::usage::{Allotment, UsageWatch};
 
 /// The report of the step itself. Each `mpirun` that a task starts adds another.
 pub const OWN: usize = 0;
@@ -62,6 +64,7 @@ pub struct Report {
     pub launcher: Option<Launcher>,
     pub route: Route,
     pub gathers: bool,
+    pub allotment: Allotment,
     pub send_due: Option<Instant>,
     /// When to see again whether the launch is over.
     pub check_due: Option<Instant>,
@@ -72,6 +75,7 @@ pub struct Report {
     sends: u32,
     sender: Option<ReportSender>,
     progress: Option<ProgressWatch>,
+    usage: Option<UsageWatch>,
     /// Each cgroup's count of memory kills that are accounted for.
     oom_kills: Vec<(PathBuf, u64)>,
     /// Where the hosts of rendezvous are; `None` while one is being looked up.
@@ -95,6 +99,7 @@ impl Report {
             launcher: None,
             route: Route::None,
             gathers: false,
+            allotment: Allotment::default(),
             send_due: None,
             check_due: None,
             flushed: None,
@@ -103,6 +108,7 @@ impl Report {
             sends: 0,
             sender: None,
             progress: None,
+            usage: None,
             oom_kills: Vec::new(),
             hosts: HashMap::new(),
         }
@@ -152,8 +158,14 @@ impl Report {
     }
 
     pub fn note_living_ranks(&self) {
-        if let Some(progress) = &self.progress {
-            progress.set_ranks(self.ranks.iter().filter_map(Rank::living_process).collect());
+        if let Some((progress, usage)) = self.progress.as_ref().zip(self.usage.as_ref()) {
+            let living: Vec<_> = self.ranks.iter().filter_map(Rank::living_process).collect();
+            progress.set_ranks(living.clone());
+            // A script that outlives its program must not replace that program's figures.
+            let is_own = |process: &RankProcess| {
+                self.ranks.iter().all(|rank| rank.number != process.rank || rank.status.inner_exit.is_none())
+            };
+            usage.set_ranks(living.into_iter().filter(is_own).collect());
         }
     }
 
@@ -264,21 +276,34 @@ impl Report {
         }
         self.deliver(config);
         if self.progress.is_none() && !self.facts.header.is_batch() {
-            let post = self.inbox.of(self.index);
-            let tell = move |progress| post(Notice::Progress(progress));
-            self.progress = Some(ProgressWatch::start(self.facts.node.name.clone(), config.hang_after, tell));
+            let (post, node, unwinder) = (self.inbox.of(self.index), &self.facts.node.name, symbols::unwinder());
+            let (tell, alert) = (
+                {
+                    let post = post.clone();
+                    move |progress| post(Notice::Progress(progress))
+                },
+                move || post(Notice::Usage),
+            );
+            let age = Duration::from_micros(now().saturating_sub(self.facts.header.started));
+            self.progress = Some(ProgressWatch::start(node.clone(), config.hang_after, unwinder.clone(), tell));
+            self.usage =
+                Some(UsageWatch::start(node.clone(), (self.allotment, age), config.slow_after, unwinder, alert));
             self.note_living_ranks();
         }
     }
 
     fn deliver(&mut self, config: &Config) {
         self.sends += 1;
+        self.facts.usage = self.usage.as_ref().and_then(UsageWatch::latest);
+        self.facts.usage.iter_mut().for_each(|usage| usage.cpus = self.allotment.cpus);
         let ranks = self.ranks.iter().map(Rank::draft).collect();
         let draft = Draft { report: self.facts.clone(), ranks, is_wanted: self.wanted };
         self.sender(config).report(draft);
     }
 
-    pub fn sample(&self, reason: Reason) {
+    pub fn sample(&mut self, reason: Reason) {
+        // `explain` reads the figures of usage from the store.
+        self.send_due = (reason == Reason::Asked).then(Instant::now).or(self.send_due);
         self.progress.iter().for_each(|progress| progress.request(reason));
     }
 
@@ -305,6 +330,7 @@ impl Report {
         if (self.wanted || may_join_others) && (self.launcher.is_none() || !self.ranks.is_empty()) {
             self.deliver(config);
         }
+        self.usage = None;
         (self.send_due, self.check_due, self.flushed) = (None, None, self.sender.take().map(ReportSender::flush));
     }
 }

@@ -66,6 +66,7 @@ impl ReportSender {
                         match message {
                             FromSession::Stored => drop(stored.send(())),
                             FromSession::Sample(reason) => post(Notice::Sample(reason)),
+                            FromSession::Usage => post(Notice::Usage),
                             FromSession::Over => post(Notice::Over),
                             FromSession::Sampling | FromSession::Samples(_) => {}
                         }

@@ -22,6 +22,7 @@ use mpi_check_model::verdict::{Class, Confidence, Outcome, Verdict};
 use super::{Catalogue, JobTraits, weigh, weight};
 use crate::launch::{self, code};
 use crate::logs::Signatures;
+use crate::slowness;
 pub use outside::silent_nodes;
 use ranks::{End, ParsedStep, is_survivable};
 pub use remarks::{NO_LAUNCHER, remarks};
@@ -44,6 +45,11 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
     let parsed = ParsedStep::new(step, signatures);
     let outcome = outcome(step, is_running);
     let mut problems = launch::judge(&step.header.launch, &step.placements());
+    let mut slow: Vec<Observation> = slowness::wastes(step).into_iter().map(|waste| waste.seen).collect();
+    // What was measured overrules what a variable suggests.
+    let predicted = problems.extract_if(.., |seen| seen.code == code::TOO_MANY_THREADS).collect::<Vec<_>>();
+    slow.extend(predicted.into_iter().filter(|_| step.usage.is_empty()));
+    slow.extend(slowness::memory_warning(step).filter(|_| is_running));
     problems.extend(spent_pmi::suspect(step).filter(|_| outcome == Outcome::Failed));
     if outcome == Outcome::Ok {
         problems.retain(|seen| seen.role != Role::Cause || SILENT_PROBLEMS.contains(&seen.code.as_str()));
@@ -55,7 +61,8 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
     let has_stalled = waiting::has_stalled_on_error(&parsed);
     let hang = || waiting::cause(step, is_running).filter(|_| is_running || step.stopped() == Some(Stop::Stuck));
     let unexplained = || hang().or_else(|| outside::cause(&parsed, is_running));
-    let found = found.or_else(|| (!has_stalled).then(unexplained).flatten());
+    let mut found = found.or_else(|| (!has_stalled).then(unexplained).flatten());
+    found.iter_mut().filter(|found| found.code == "oom-kill").for_each(|kill| slowness::explain_kill(step, kill));
     confirm_meeting_problems(&mut problems, found.as_ref(), catalogue, outcome);
     rank_launch_problems(&mut problems, found.as_ref(), catalogue, outcome);
 
@@ -69,7 +76,14 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
     let mut printed = printed(parsed, found.as_ref(), outcome, has_stalled);
     printed.retain(|seen| second.as_ref().is_none_or(|second| second.code != seen.code));
     observations.extend(second.into_iter().chain(printed).chain(found));
-    let mut verdict = weigh(catalogue, observations, outcome, &JobTraits::of_record(step));
+    let traits = JobTraits::of_record(step);
+    let mut verdict = weigh(catalogue, observations, outcome, &traits);
+    // Slowness is never a cause. The figures of a step that hangs, or whose ranks ran alone, say nothing of its speed.
+    let class = verdict.cause.as_ref().map(|cause| cause.class);
+    if !matches!(class, Some(Class::Hang | Class::PmiMismatch | Class::LauncherMismatch)) {
+        verdict.also.extend(weigh(catalogue, slow, Outcome::Ok, &traits).also);
+    }
+    verdict.efficiency = slowness::efficiency(step).filter(|_| class.is_none());
     verdict.complete = step.is_complete();
     verdict
 }

@@ -39,3 +39,5 @@ pub const WRONG_RENDEZVOUS: &str = "wrong-master-address";
 pub const PORT_IN_USE: &str = "port-in-use";
 /// What keeps the processes of a training job from meeting.
 pub const NO_MEETING: [&str; 5] = [TOO_MANY_LAUNCHERS, WORLD_SIZE, SAME_NODE_RANK, WRONG_RENDEZVOUS, PORT_IN_USE];
+
+pub const TOO_MANY_THREADS: &str = "too-many-threads";

@@ -9,6 +9,7 @@ mod pmi;
 mod problem;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod training;
 mod world;
 
@@ -47,7 +48,7 @@ fn check_program(launch: &Launch, placed: &Placement, all: &[Placement]) -> Vec<
     let mut problems = files::check(launch, placed);
     let abi = abi::check(placed);
     let is_misfit = abi.iter().any(|problem| problem.seen.role == Role::Cause);
-    problems.extend(abi);
+    problems.extend(abi.into_iter().chain(threads::check(launch, placed)));
     match &launch.launcher {
         _ if is_misfit => {}
         _ if placed.program.kind == Kind::Launcher => problems.extend(nested::check(launch, placed)),

@@ -1,0 +1,45 @@
+//! Why a step wastes its allocation, or is about to run out of memory. All is judged against what the scheduler gave
+//! it, and never against other load on its nodes.
+
+mod cpus;
+mod efficiency;
+mod memory;
+mod peers;
+#[cfg(test)]
+mod tests;
+mod waste;
+
+use std::time::Duration;
+
+use mpi_check_model::record::Record;
+use mpi_check_model::usage::Usage;
+
+pub use efficiency::efficiency;
+pub use memory::{explain_kill, runs_short, warning as memory_warning};
+pub use peers::UNUSED_NODES;
+pub use waste::Waste;
+
+/// Start-up is most of a shorter run.
+const LEAST_SECONDS: f32 = 4.0;
+
+/// The worst first.
+pub fn wastes(step: &Record) -> Vec<Waste> {
+    if step.usage.iter().all(|usage| usage.seconds() < LEAST_SECONDS) {
+        return Vec::new();
+    }
+    let of_cpus = cpus::shared_cores(step).or_else(|| cpus::too_many_threads(step));
+    // Ranks that are short of CPUs make others wait, and leave other CPUs idle.
+    let others = of_cpus.is_none().then(|| [cpus::idle(step), peers::straggler(step).or_else(|| peers::tcp(step))]);
+    let all = [of_cpus, cpus::one_gpu(step), peers::unused_nodes(step)].into_iter().chain(others.into_iter().flatten());
+    let mut wastes: Vec<Waste> = all.flatten().collect();
+    wastes.sort_by(|a, b| b.share.total_cmp(&a.share));
+    wastes
+}
+
+/// Whether one node's figures are a reason to collect those of all.
+pub fn is_suspect(usage: &Usage, slow_after: Option<Duration>) -> bool {
+    let mut alone = Record { usage: vec![usage.clone()], ..Record::default() };
+    alone.header.launch.nodes = Some(2);
+    let waits = slow_after.is_some_and(|limit| usage.seconds() >= limit.as_secs_f32()) && peers::mostly_wait(usage);
+    waits || wastes(&alone).iter().any(|waste| waste.is_worth_saying(slow_after))
+}

@@ -1,0 +1,116 @@
+//! Time that ranks lose to each other: to a straggler, to a slow network, or to nodes that are left out.
+
+use mpi_check_model::hostlist;
+use mpi_check_model::rankset::RankSet;
+use mpi_check_model::record::Record;
+use mpi_check_model::text::size;
+use mpi_check_model::usage::{RankUsage, Usage};
+
+use super::waste::{Urgency, Waste, count_ranks, groups, nodes_of, percent};
+
+pub const UNUSED_NODES: &str = "nodes-unused";
+/// Bytes a second on one node. Below this, TCP is no bottleneck, and launchers use it too.
+const BUSY_SOCKETS: f32 = 1e6;
+
+/// The share of their time that ranks wait for others.
+pub(super) fn waiting<'a>(groups: impl Iterator<Item = (&'a Usage, &'a RankUsage)>) -> Option<f32> {
+    let seen = groups.filter_map(|(_, group)| Some((group.waiting()?.1, group.ranks.len() as f32)));
+    let (sum, ranks) = seen.fold((0.0, 0.0), |(sum, all), (share, ranks)| (sum + share * ranks, all + ranks));
+    (ranks > 0.0).then(|| sum / ranks)
+}
+
+pub fn mostly_wait(usage: &Usage) -> bool {
+    waiting(usage.groups.iter().map(|group| (usage, group))) >= Some(0.4)
+}
+
+pub fn straggler(step: &Record) -> Option<Waste> {
+    let (all, usual) = (
+        count_ranks(groups(step)),
+        waiting(groups(step).filter(|(_, it)| it.waiting().is_some_and(|(_, share)| share >= 0.4)))?,
+    );
+    // By Hoeffding's bound, chance makes one of the ranks look so different in fewer than one step of a hundred.
+    let stands_out = |(_, group): &(&Usage, &RankUsage)| {
+        let gap = group.waiting().map(|(looks, share)| (looks as f32, usual - share));
+        group.demand() >= 0.5
+            && gap.is_some_and(|(looks, gap)| gap >= 0.35 && 2.0 * looks * gap * gap >= (all * 100.0).ln())
+    };
+    let (odd, others) = (groups(step).filter(stands_out), groups(step).filter(|group| !stands_out(group)));
+    let (own, theirs) = (waiting(odd.clone())?, waiting(others)?);
+    if count_ranks(odd.clone()) > all / 2.0 || theirs < 0.4 {
+        return None;
+    }
+    let (ranks, nodes) =
+        (RankSet::union(odd.clone().map(|(_, group)| &group.ranks)), nodes_of(odd.clone().map(|(usage, _)| usage)));
+    let is_node =
+        nodes.len() == 1 && ranks.len() > 1 && odd.clone().all(|(usage, _)| usage.binding.len() as u64 == ranks.len());
+    let summary = format!(
+        "the other ranks spend {} of their time waiting for {} on {}, which wait{} only {}",
+        percent(theirs),
+        ranks.phrase(),
+        hostlist::phrase(&nodes),
+        if ranks.len() == 1 { "s" } else { "" },
+        percent(own),
+    );
+    let fix = match is_node {
+        true => format!("Try --exclude={}. If the same ranks are slow elsewhere, they have more work than the others", nodes[0]),
+        false => "Share the work out more evenly, or use fewer ranks. `mpi-check stacks` shows where a running rank spends its time".into(),
+    };
+    let share = (theirs - own) * (1.0 - ranks.len() as f32 / all);
+    Some(Waste::new(step, if is_node { "slow-node" } else { "load-imbalance" }, share, summary, fix).of_ranks(odd))
+}
+
+/// The ports also count TCP over the fabric. Where they carry much more, the sockets serve something else, such as storage.
+pub fn tcp(step: &Record) -> Option<Waste> {
+    let uses_tcp = |usage: &Usage| {
+        usage.traffic.is_some_and(|(sockets, fabric)| {
+            sockets as f32 > BUSY_SOCKETS * usage.seconds() && fabric < sockets * 3 / 2
+        })
+    };
+    let share = waiting(groups(step)).filter(|&share| share >= 0.2 && step.header.launch.nodes > Some(1))?;
+    let usage = step.usage.first().filter(|_| step.usage.iter().all(uses_tcp))?;
+    let summary = format!(
+        "its ranks talk over TCP, {} a second on {}, although the nodes have a faster fabric; they wait for each other {} of their time",
+        size((usage.traffic?.0 as f32 / usage.seconds()) as u64),
+        usage.nodes.first()?,
+        percent(share),
+    );
+    let forces_tcp = |(name, value): &(&String, &String)| match name.as_str() {
+        "NCCL_IB_DISABLE" => *value == "1",
+        "OMPI_MCA_pml" => *value == "ob1",
+        _ => {
+            !value.starts_with('^') && value.split([',', ':']).any(|part| ["tcp", "sockets", "Socket"].contains(&part))
+        }
+    };
+    let fix = match step.main_setup().and_then(|setup| setup.environment.iter().find(forces_tcp)) {
+        Some((name, _)) => format!("Put `unset {name}` before the launch"),
+        None if step.is_training() => {
+            "Use the nccl backend, and with NCCL_DEBUG=INFO see whether it finds the fabric".into()
+        }
+        None => "Use an MPI that the site has built for its fabric, and ask support which that is".into(),
+    };
+    Some(Waste::new(step, "tcp-instead-of-fabric", share, summary, fix))
+}
+
+/// Only the job as a whole can tell whether other steps use them.
+pub fn unused_nodes(step: &Record) -> Option<Waste> {
+    let allocated =
+        hostlist::expand(step.header.launch.allocation.as_ref()?).filter(|_| step.unreported_ranks().is_empty())?;
+    let used: std::collections::HashSet<&String> = step.nodes.iter().map(|node| &node.name).collect();
+    let unused: Vec<String> = allocated.iter().filter(|node| !used.contains(node)).cloned().collect();
+    if unused.len() * 2 < allocated.len() || unused.len() == allocated.len() {
+        return None;
+    }
+    let summary = format!(
+        "it runs on {} of the job's {} nodes, and leaves out {}",
+        allocated.len() - unused.len(),
+        allocated.len(),
+        hostlist::phrase(&unused)
+    );
+    let fix = format!(
+        "Unless other steps use those, ask for --nodes={}, or start ranks on all of them",
+        allocated.len() - unused.len()
+    );
+    let mut waste = Waste::new(step, UNUSED_NODES, unused.len() as f32 / allocated.len() as f32, summary, fix);
+    waste.seen.nodes = unused;
+    Some(waste.urgency(Urgency::Never))
+}

@@ -1,0 +1,95 @@
+//! The counters that tell what a process and those below it use.
+
+use std::fs;
+use std::time::Duration;
+
+use mpi_check_model::usage::CpuSet;
+use procfs::FromRead;
+use procfs::process::{Io, Schedstat};
+
+use super::{Pid, maps, threads};
+
+/// A process with more below it is no single rank's helper.
+const MOST_PROCESSES: usize = 256;
+
+#[derive(Default)]
+pub struct Counters {
+    pub age: Duration,
+    /// With that of threads and children which have ended.
+    pub cpu_time: Duration,
+    /// Each thread, how long it has run, and how long it has waited for a CPU.
+    pub threads: Vec<(u32, Duration, Duration)>,
+    /// Of the first process alone, since children share its pages: now without mapped files, and the most with them.
+    pub memory: u64,
+    pub peak_memory: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+impl Counters {
+    /// `None` once it has ended.
+    pub fn of(pid: Pid) -> Option<Counters> {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let bytes = |name: &str| {
+            let kibibytes = status.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB"))?;
+            Some(kibibytes.parse::<u64>().ok()? << 10)
+        };
+        let mut sum = Counters { memory: bytes("RssAnon:")?, peak_memory: bytes("VmHWM:")?, ..Counters::default() };
+        let mut family = vec![pid];
+        for _ in 0..MOST_PROCESSES {
+            let Some(member) = family.pop() else { break };
+            let Some(stat) = super::stat(member) else { continue };
+            if member == pid {
+                let up: Duration = rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().ok()?;
+                sum.age = up.saturating_sub(threads::ticks(stat.starttime));
+            }
+            sum.cpu_time += threads::ticks(stat.utime + stat.stime + (stat.cutime + stat.cstime).cast_unsigned());
+            if let Ok(io) = Io::from_file(format!("/proc/{member}/io")) {
+                (sum.read_bytes, sum.written_bytes) = (sum.read_bytes + io.rchar, sum.written_bytes + io.wchar);
+            }
+            for thread in threads::list(member) {
+                let folder = format!("/proc/{member}/task/{thread}");
+                let times = Schedstat::from_file(format!("{folder}/schedstat")).ok();
+                let nanos = Duration::from_nanos;
+                sum.threads.extend(times.map(|it| (thread, nanos(it.sum_exec_runtime), nanos(it.run_delay))));
+                let children = fs::read_to_string(format!("{folder}/children")).unwrap_or_default();
+                family.extend(children.split_whitespace().filter_map(|child| child.parse::<Pid>().ok()));
+            }
+        }
+        Some(sum)
+    }
+}
+
+fn listed_in(file: &str, prefix: &str) -> Option<CpuSet> {
+    fs::read_to_string(file).ok()?.lines().find_map(|line| line.strip_prefix(prefix))?.trim().parse().ok()
+}
+
+pub fn cpus_of(thread: u32) -> Option<CpuSet> {
+    listed_in(&format!("/proc/{thread}/status"), "Cpus_allowed_list:")
+}
+
+/// The CPUs to which it could bind itself: those of its cgroup, or else all.
+pub fn allowed_cpus(pid: Pid) -> CpuSet {
+    let cgroup = fs::read_to_string(format!("/proc/{pid}/cpuset")).unwrap_or_default();
+    let cgroup = cgroup.trim();
+    let files = [
+        format!("/sys/fs/cgroup{cgroup}/cpuset.cpus.effective"),
+        format!("/sys/fs/cgroup/cpuset{cgroup}/cpuset.effective_cpus"),
+        "/sys/devices/system/cpu/online".to_owned(),
+    ];
+    files.iter().find_map(|file| listed_in(file, "")).unwrap_or_default()
+}
+
+pub fn threads_per_core() -> u32 {
+    listed_in("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list", "").map_or(1, |cpus| cpus.len() as u32)
+}
+
+/// By the devices' own names, which do not depend on how a rank's GPUs were numbered for it.
+pub fn mapped_gpus(pid: Pid) -> Vec<String> {
+    let is_gpu = |name: &&str| {
+        ["nvidia", "renderD"].iter().any(|kind| name.strip_prefix(kind).is_some_and(|it| it.parse::<u32>().is_ok()))
+    };
+    let maps = maps::read(pid).unwrap_or_default();
+    let names = maps.iter().filter_map(|map| map.name.strip_prefix("/dev/")?.rsplit('/').next()).filter(is_gpu);
+    names.map(str::to_owned).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,206 @@
+//! What ranks have used of their node. Its size does not depend on how long they ran.
+
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+use crate::rankset::RankSet;
+
+/// CPUs are numbered and written as ranks are: `0-3,8`.
+pub type CpuSet = RankSet;
+
+/// A large step that succeeded keeps this many kinds of node. The others are counted with the nearest.
+const MOST_NODE_KINDS: usize = 32;
+const MOST_RANK_KINDS: usize = 16;
+/// Figures that differ by less are alike, unless there are too many kinds.
+const TOLERANCE: f32 = 0.05;
+const MIB: u64 = 1 << 20;
+
+/// Of one node, or of several that are alike. The figures are those of one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub nodes: Vec<String>,
+    /// What the scheduler gave the launch there, unless it shares them with another.
+    pub cpus: Option<u32>,
+    pub threads_per_core: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpus: u32,
+    /// The CPUs to which it could bind its ranks.
+    pub allowed: CpuSet,
+    /// Each rank, and the CPUs on which its busy threads may run.
+    pub binding: Vec<(u32, CpuSet)>,
+    /// The seconds since the first rank started at which the ranks' series have their points.
+    pub times: Vec<f32>,
+    pub groups: Vec<RankUsage>,
+    /// Only where the step has a limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: Option<NodeMemory>,
+    /// Only on a node with a fabric: the bytes through the ranks' TCP sockets, and through the fabric's ports.
+    #[serde(skip_serializing_if = "is_default")]
+    pub traffic: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeMemory {
+    pub limit: u64,
+    /// The kernel's own peak counts cached files too.
+    pub peak_with_cache: Option<u64>,
+    /// The most that was seen without them.
+    pub peak: u64,
+    /// Seconds and MiB, without cached files.
+    pub series: Vec<(f32, u32)>,
+}
+
+/// Ranks whose figures are alike. The figures are those of one, with all processes below it, when it was last looked at.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RankUsage {
+    pub ranks: RankSet,
+    pub seconds: f32,
+    pub cpu_seconds: f32,
+    /// Summed over its threads: ready to run, and without a CPU.
+    pub cpu_wait_seconds: f32,
+    /// The threads that wanted a CPU for a good part of the time: on average, and at most.
+    pub busy_threads: f32,
+    pub most_busy_threads: u32,
+    pub peak_memory: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+    /// At each of `times`, its own memory in MiB; 0 where it did not run.
+    pub memory: Vec<u32>,
+    /// At each of `times`, how often its stack had been read so far, and how often it then waited for other ranks.
+    pub looks: Vec<(u32, u32)>,
+    /// The GPUs that it has mapped: `nvidia0`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpus: Vec<String>,
+}
+
+impl RankUsage {
+    /// How many looks there were, and the share of them in which it waited for other ranks.
+    pub fn waiting(&self) -> Option<(u32, f32)> {
+        self.looks.last().filter(|(looks, _)| *looks > 0).map(|&(looks, waits)| (looks, waits as f32 / looks as f32))
+    }
+
+    /// How many of its threads ran or were ready to, on average.
+    pub fn demand(&self) -> f32 {
+        (self.cpu_seconds + self.cpu_wait_seconds) / self.seconds.max(1.0)
+    }
+
+    /// The largest difference in any figure, as a share of it.
+    fn distance(&self, other: &RankUsage) -> f32 {
+        let apart = |a: f32, b: f32, least: f32| (a - b).abs() / a.max(b).max(least);
+        let bytes = |a: u64, b: u64| apart(a as f32, b as f32, (100 * MIB) as f32);
+        let waiting = self.waiting().zip(other.waiting()).map_or(0.0, |((looks, a), (_, b))| {
+            // A few looks differ by chance.
+            ((a - b).abs() - 0.5 / (looks as f32).sqrt()).max(0.0)
+        });
+        let figures = [
+            apart(self.seconds, other.seconds, 10.0),
+            apart(self.cpu_seconds, other.cpu_seconds, 10.0),
+            apart(self.busy_threads, other.busy_threads, 4.0),
+            bytes(self.peak_memory, other.peak_memory),
+            bytes(self.read_bytes, other.read_bytes),
+            bytes(self.written_bytes, other.written_bytes),
+            if self.gpus == other.gpus { waiting } else { 1.0 },
+        ];
+        figures.into_iter().fold(0.0, f32::max)
+    }
+
+    /// Keeps like ranks once.
+    pub fn group(ranks: Vec<RankUsage>) -> Vec<RankUsage> {
+        let absorb = |kept: &mut RankUsage, like: RankUsage| {
+            kept.ranks = RankSet::union([&kept.ranks, &like.ranks]);
+            kept.peak_memory = kept.peak_memory.max(like.peak_memory);
+        };
+        kinds(ranks, MOST_RANK_KINDS, RankUsage::distance, absorb)
+    }
+}
+
+impl Usage {
+    pub fn seconds(&self) -> f32 {
+        self.groups.iter().map(|group| group.seconds).fold(0.0, f32::max)
+    }
+
+    /// Each group, with how many of its ranks one node has.
+    pub fn per_node(&self) -> impl Iterator<Item = (&RankUsage, f32)> {
+        self.groups.iter().map(|group| (group, group.ranks.len() as f32 / self.nodes.len().max(1) as f32))
+    }
+
+    pub fn of_rank(&self, rank: u32) -> Option<&RankUsage> {
+        self.groups.iter().find(|group| group.ranks.contains(rank))
+    }
+
+    /// Keeps like nodes once. Each group of ranks goes to the one that is most like it.
+    pub fn join(nodes: Vec<Usage>) -> Vec<Usage> {
+        let nearest = |groups: &[RankUsage], to: &RankUsage| {
+            groups.iter().map(|group| group.distance(to)).enumerate().min_by(|a, b| a.1.total_cmp(&b.1))
+        };
+        let distance = |(a, _): &(Usage, Vec<(usize, RankSet)>), (b, _): &(Usage, Vec<(usize, RankSet)>)| {
+            let of_groups = b.groups.iter().filter_map(|group| Some(nearest(&a.groups, group)?.1)).fold(0.0, f32::max);
+            if (a.cpus, a.binding.len()) == (b.cpus, b.binding.len()) { of_groups } else { 1.0 }
+        };
+        // The ranks are united once at the end, as doing so for each node would take quadratic time.
+        let absorb = |(kept, more): &mut (Usage, Vec<(usize, RankSet)>), (like, _): (Usage, _)| {
+            kept.nodes.extend(like.nodes);
+            more.extend(like.groups.into_iter().filter_map(|it| Some((nearest(&kept.groups, &it)?.0, it.ranks))));
+            if let Some((memory, other)) = kept.memory.as_mut().zip(like.memory) {
+                (memory.peak, memory.peak_with_cache) =
+                    (memory.peak.max(other.peak), memory.peak_with_cache.max(other.peak_with_cache));
+            }
+        };
+        let unite = |(mut usage, more): (Usage, Vec<(usize, RankSet)>)| {
+            for (index, group) in usage.groups.iter_mut().enumerate() {
+                let more = more.iter().filter(|(to, _)| *to == index).map(|(_, ranks)| ranks);
+                group.ranks = RankSet::union(more.chain([&group.ranks]));
+            }
+            usage
+        };
+        let nodes = nodes.into_iter().map(|usage| (usage, Vec::new())).collect();
+        kinds(nodes, MOST_NODE_KINDS, distance, absorb).into_iter().map(unite).collect()
+    }
+}
+
+/// At most `most` kinds. The tolerance widens as they fill up, so that there is room for one that stands out late.
+fn kinds<T>(items: Vec<T>, most: usize, distance: impl Fn(&T, &T) -> f32, absorb: impl Fn(&mut T, T)) -> Vec<T> {
+    let mut kinds: Vec<T> = Vec::new();
+    for item in items {
+        let tolerance = TOLERANCE + (kinds.len() as f32 / most as f32).powi(4);
+        let nearest = kinds.iter_mut().map(|kind| (distance(kind, &item), kind)).min_by(|a, b| a.0.total_cmp(&b.0));
+        match nearest.filter(|(distance, _)| *distance <= tolerance) {
+            Some((_, kind)) => absorb(kind, item),
+            None => kinds.push(item),
+        }
+    }
+    kinds
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rank(rank: u32, cpu_seconds: f32) -> RankUsage {
+        RankUsage { ranks: RankSet::one(rank), seconds: 100.0, cpu_seconds, ..RankUsage::default() }
+    }
+
+    #[test]
+    fn like_ranks_are_stored_once_and_none_is_lost() {
+        let groups = RankUsage::group(vec![rank(0, 99.0), rank(1, 40.0), rank(2, 97.0)]);
+        assert_eq!(groups.iter().map(|group| group.ranks.to_string()).collect::<Vec<_>>(), ["0,2", "1"]);
+        let groups = RankUsage::group((0..128).map(|number| rank(number, 1.2f32.powi(number as i32))).collect());
+        assert!(groups.len() <= MOST_RANK_KINDS);
+        assert_eq!(RankSet::union(groups.iter().map(|group| &group.ranks)), RankSet::world(128));
+    }
+
+    #[test]
+    fn the_one_odd_node_among_thousands_is_kept() {
+        let node = |number: u32| Usage {
+            nodes: vec![format!("n{number}")],
+            groups: vec![rank(number, if number == 4000 { 30.0 } else { 90.0 + (number % 10) as f32 })],
+            ..Usage::default()
+        };
+        let kinds = Usage::join((0..5000).map(node).collect());
+        assert!(kinds.len() < 5 && kinds.iter().any(|kind| kind.nodes == ["n4000"]));
+        assert_eq!(RankSet::union(kinds.iter().map(|kind| &kind.groups[0].ranks)), RankSet::world(5000));
+    }
+}

@@ -1,0 +1,102 @@
+//! A node's figures: those of its ranks, its memory and its traffic.
+
+use std::time::Instant;
+
+use mpi_check_host::process::cgroup::MemoryCgroup;
+use mpi_check_host::process::usage::{allowed_cpus, threads_per_core};
+use mpi_check_host::unwind::Unwinder;
+use mpi_check_host::{process, traffic};
+use mpi_check_model::usage::{NodeMemory, RankUsage, Usage};
+use mpi_check_model::workload::RankProcess;
+
+use super::rank::RankMeter;
+use super::series::{rounded, surplus};
+
+pub struct Meter {
+    pub usage: Usage,
+    started: Instant,
+    unwinder: Unwinder,
+    ranks: Vec<RankMeter>,
+    cgroup: Option<MemoryCgroup>,
+    /// On a node with a fabric: the last readings of the sockets and of its ports.
+    traffic: Option<(u64, u64)>,
+    next_stack: usize,
+}
+
+impl Meter {
+    pub fn new(usage: Usage, started: Instant, unwinder: Unwinder) -> Meter {
+        Meter { usage, started, unwinder, ranks: Vec::new(), cgroup: None, traffic: None, next_stack: 0 }
+    }
+
+    pub fn living(&self) -> usize {
+        self.ranks.iter().filter(|rank| rank.lives()).count()
+    }
+
+    pub fn set_ranks(&mut self, living: Vec<RankProcess>) {
+        // One that lives on and is no longer listed was a launcher, or the script around a rank.
+        let has_ended =
+            |rank: &RankMeter| !rank.lives() || !process::stat(rank.rank.pid).is_some_and(|it| process::is_alive(&it));
+        let is_replaced = |rank: &RankMeter| living.iter().any(|new| new.rank == rank.rank.rank);
+        self.ranks.retain(|rank| living.contains(&rank.rank) || (has_ended(rank) && !is_replaced(rank)));
+        self.ranks.iter_mut().filter(|rank| !living.contains(&rank.rank)).for_each(RankMeter::end);
+        for rank in living {
+            if self.ranks.iter().all(|known| known.rank != rank) {
+                self.ranks.push(RankMeter::new(rank, &self.unwinder, self.usage.times.len()));
+            }
+        }
+    }
+
+    fn now(&self) -> f32 {
+        rounded(self.started.elapsed().as_secs_f32())
+    }
+
+    pub fn read_counters(&mut self) {
+        let pids: Vec<u32> = self.ranks.iter().filter(|rank| rank.lives()).map(|rank| rank.rank.pid).collect();
+        if let Some(&pid) = pids.first().filter(|_| self.usage.times.is_empty()) {
+            self.read_node(pid);
+        }
+        self.ranks.iter_mut().for_each(|rank| rank.read_counters(self.usage.gpus > 1));
+        self.usage.times.push(self.now());
+        if let Some(index) = surplus(&self.usage.times) {
+            self.usage.times.remove(index);
+            for RankMeter { usage, .. } in &mut self.ranks {
+                (_, _) = (usage.memory.remove(index), usage.looks.remove(index));
+            }
+        }
+        if let Some(before) = &mut self.traffic {
+            let now = (traffic::socket_bytes(&pids).unwrap_or(before.0), traffic::fabric_bytes());
+            let sum = self.usage.traffic.get_or_insert_default();
+            *sum = (sum.0 + now.0.saturating_sub(before.0), sum.1 + now.1.saturating_sub(before.1));
+            *before = now;
+        }
+        let seen = || self.ranks.iter().filter(|rank| rank.usage.seconds > 0.0);
+        self.usage.binding = seen().filter_map(|rank| Some((rank.rank.rank, rank.cpus.clone()?))).collect();
+        self.usage.groups = RankUsage::group(seen().map(|rank| rank.usage.clone()).collect());
+    }
+
+    fn read_node(&mut self, pid: u32) {
+        (self.usage.allowed, self.usage.threads_per_core) = (allowed_cpus(pid), threads_per_core());
+        self.traffic = traffic::has_fabric().then(|| (0, traffic::fabric_bytes()));
+        let (cgroup, limit) = MemoryCgroup::of(pid).and_then(|own| own.limiting()).unzip();
+        (self.cgroup, self.usage.memory) = (cgroup, limit.map(|limit| NodeMemory { limit, ..NodeMemory::default() }));
+    }
+
+    pub fn cgroup(&self) -> Option<MemoryCgroup> {
+        self.cgroup.clone()
+    }
+
+    /// One file, however many ranks there are.
+    pub fn read_memory(&mut self) {
+        let (now, held) = (self.now(), self.cgroup.as_ref().and_then(MemoryCgroup::held));
+        let Some((memory, held)) = self.usage.memory.as_mut().zip(held) else { return };
+        memory.peak = memory.peak.max(held);
+        memory.series.push((now, (held >> 20) as u32));
+        surplus(&memory.series.iter().map(|(time, _)| *time).collect::<Vec<_>>()).map(|it| memory.series.remove(it));
+    }
+
+    /// Of the next rank in turn.
+    pub fn read_stack(&mut self) {
+        self.next_stack = (self.next_stack + 1) % self.ranks.len().max(1);
+        self.ranks.get_mut(self.next_stack).into_iter().for_each(RankMeter::read_stack);
+    }
+}
