@@ -12,7 +12,10 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    match commands::helpers::run(&arguments).unwrap_or_else(|| commands::Cli::parse().run()) {
+    match commands::helpers::run(&arguments)
+        .or_else(|| commands::run_for_slurm(&arguments))
+        .unwrap_or_else(|| commands::Cli::parse().run())
+    {
         Ok(status) => status,
         Err(error) if render::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

@@ -6,7 +6,7 @@ use crate::verdicts::{IMPATIENT, assert_cause, last_cause};
 
 fn lab() -> (Cluster, String) {
     let cluster = Cluster::with().config(IMPATIENT).start();
-    let library = cluster.home(".julia/artifacts/0a1b/lib/libmpi.so.12");
+    let library = cluster.home(&format!(".julia/artifacts/{}/lib/libmpi.so.12", "0a1b".repeat(10)));
     cluster.write("ranks.jl", std::fs::read(repository().join("tests/programs/ranks.jl")).unwrap());
     cluster.run(format!("install -D /usr/lib/*/libmpich.so.12 {library}")).succeeds();
     (cluster, format!("{}/bin/julia ranks.jl {library}", extra("julia")))

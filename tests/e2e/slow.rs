@@ -34,7 +34,9 @@ fn too_many_threads_are_told_once_and_the_advice_removes_them() {
     let cluster = lab("mode = 'strict'");
     let line = |cpus, seconds| format!("srun -n1 -c{cpus} --mpi=pmix {LAMMPS} -pk omp 8 -var seconds {seconds}");
     let ran = cluster.run(line(2, 22));
-    ran.succeeds().says("is slow: each rank runs 8 busy threads on 2 CPUs").says("--cpus-per-task=8, or set OMP_NUM_THREADS=2");
+    ran.succeeds()
+        .says("is slow: each rank runs 8 busy threads on 2 CPUs")
+        .says("--cpus-per-task=8, or set OMP_NUM_THREADS=2");
     assert_eq!((ran.ours().len(), slow_codes(&cluster)), (2, vec!["too-many-threads".to_owned()]), "{ran}");
     let wasted = cluster.json("mpi-check stats --json")["slow"][0].clone();
     assert!(wasted["code"] == "too-many-threads" && wasted["wasted_core_hours"].as_f64() > Some(0.0), "{wasted}");
@@ -57,16 +59,25 @@ fn ranks_on_one_core_are_told_and_the_corrected_line_removes_that() {
     assert_eq!(codes, ["ranks-share-cores"]);
     let rank = cluster.json(format!("mpi-check show {pinned} --json"))["steps"][0]["ranks"][1].clone();
     assert!(rank["cpus"] == "0" && rank["cpu_wait_seconds"].as_f64() > Some(2.0), "{rank:#}");
-    assert!(rank["cpu_seconds"].as_f64() > Some(0.0) && rank["peak_memory_bytes"].as_u64() > Some(10 << 20), "{rank:#}");
+    assert!(
+        rank["cpu_seconds"].as_f64() > Some(0.0) && rank["peak_memory_bytes"].as_u64() > Some(10 << 20),
+        "{rank:#}"
+    );
     cluster.run(format!("mpi-check report {pinned} -o -")).prints("<polyline").prints("CPU 0: ranks 0-1");
 
     let corrected = ran.ours().last().unwrap().replace("mpi-check:", "");
     cluster.run(corrected).succeeds().says_nothing();
     assert!(!slow_codes(&cluster).contains(&codes[0]));
     let diff = cluster.run(format!("mpi-check diff {} {pinned}", cluster.last_job())).stdout;
-    assert!(diff.split("Less likely").next().unwrap().contains("the binding was the default, is now taskset -c 0"), "{diff}");
+    assert!(
+        diff.split("Less likely").next().unwrap().contains("the binding was the default, is now taskset -c 0"),
+        "{diff}"
+    );
     let told = cluster.run(format!("mpi-check explain {}", cluster.last_job()));
-    told.prints("ended well").prints(" of 2 CPUs over ").prints("of the limit of 512 MiB").prints("--time=0:02:00 would have done");
+    told.prints("ended well")
+        .prints(" of 2 CPUs over ")
+        .prints("of the limit of 512 MiB")
+        .prints("--time=0:02:00 would have done");
 }
 
 #[test]
@@ -92,7 +103,9 @@ fn the_rank_that_the_others_wait_for_is_named() {
 fn tcp_beside_a_fabric_is_named() {
     let cluster = lab("");
     let port = "/sys/class/infiniband/mlx5_0/ports/1";
-    let show = format!("mount -t tmpfs tmpfs /sys/class; mkdir -p {port}; cd {port}; echo '4: ACTIVE' >state; echo InfiniBand >link_layer");
+    let show = format!(
+        "mount -t tmpfs tmpfs /sys/class; mkdir -p {port}; cd {port}; echo '4: ACTIVE' >state; echo InfiniBand >link_layer"
+    );
     ["n1", "n2"].iter().for_each(|node| _ = cluster.admin(node, &show));
     cluster.run(format!("OMPI_MCA_btl=self,tcp srun -N2 -n2 --mpi=pmix {NUMPY} talks 6")).succeeds().says_nothing();
     cluster.run(format!("mpi-check explain {}", cluster.last_job())).prints("talk over TCP").prints("OMPI_MCA_btl");

@@ -42,7 +42,9 @@ fn failures_are_named(launch: &str, ranks: u32) {
 
     run(&cluster, format!("{launch} train.py kill 2")).fails().says("rank 2 on n2 was killed by SIGKILL");
     assert_cause(&last_cause(&cluster), "rank-crash", Some(2));
-    run(&cluster, format!("{} train.py memory 2", launch.replace("3G", "1G"))).fails().says("rank 2 on n2 ran out of memory");
+    run(&cluster, format!("{} train.py memory 2", launch.replace("3G", "1G")))
+        .fails()
+        .says("rank 2 on n2 ran out of memory");
     assert_cause(&last_cause(&cluster), "out-of-memory", Some(2));
 
     cluster.set_config(format!("{QUICK}\nmode = 'strict'\ngrace = '1s'"));
@@ -55,9 +57,16 @@ fn failures_are_named(launch: &str, ranks: u32) {
 
     let listed = cluster.json("mpi-check list --json")["jobs"].clone();
     assert_eq!(listed.as_array().unwrap().len(), 4, "{listed:#}");
-    assert_eq!([&listed[0]["program"], &listed[0]["mpi"], &listed[0]["ranks"]], [&json!("train.py"), &json!("PyTorch"), &json!(ranks)]);
+    assert_eq!(
+        [&listed[0]["program"], &listed[0]["mpi"], &listed[0]["ranks"]],
+        [&json!("train.py"), &json!("PyTorch"), &json!(ranks)]
+    );
     let stats = cluster.json("mpi-check stats --json");
-    assert_eq!((&stats["stacks"][0]["mpi"], stats["causes"].as_array().unwrap().len()), (&json!("PyTorch"), 4), "{stats:#}");
+    assert_eq!(
+        (&stats["stacks"][0]["mpi"], stats["causes"].as_array().unwrap().len()),
+        (&json!("PyTorch"), 4),
+        "{stats:#}"
+    );
 }
 
 #[test]
@@ -92,7 +101,8 @@ fn a_data_loader_is_no_rank_but_its_death_is_a_cause() {
 fn a_restart_is_kept_apart() {
     let cluster = lab("");
     let line = with_python("torchrun --standalone --nproc-per-node=2 --max-restarts=$RESTARTS train.py raise 1");
-    let job = |restarts: u32| cluster.sbatch(&format!("-N1 -c2 --mem=3G --export=ALL,RESTARTS={restarts}"), &line).wait();
+    let job =
+        |restarts: u32| cluster.sbatch(&format!("-N1 -c2 --mem=3G --export=ALL,RESTARTS={restarts}"), &line).wait();
     job(0).fails().says("rank 1 on n1").says("shard 8 has no labels");
     assert_cause(&last_cause(&cluster), "app-error", Some(1));
     job(1).succeeds().prints("shard 8 has no labels").says_nothing();
@@ -107,7 +117,9 @@ fn healthy_training_gets_no_line_and_other_python_no_record() {
         let ran = run(&cluster, format!("DDP=1 LOADERS=1 WARM_UP=4 SAVING=6 {launch} train.py"));
         ran.succeeds().prints("rank 2 of").says_nothing();
     }
-    run(&cluster, "srun -N2 -n2 --mem=1G python -c 'import torch, time; time.sleep(1); exit(1)'").fails().says_nothing();
+    run(&cluster, "srun -N2 -n2 --mem=1G python -c 'import torch, time; time.sleep(1); exit(1)'")
+        .fails()
+        .says_nothing();
     let listed = cluster.json("mpi-check list --json")["jobs"].clone();
     let outcomes: Vec<_> = listed.as_array().unwrap().iter().map(|job| job["outcome"].clone()).collect();
     assert_eq!(outcomes, ["ok", "ok"]);
@@ -122,11 +134,21 @@ fn each_launch_mistake_is_named() {
     for (variables, launch, words, is_in_check) in [
         ("MASTER_ADDR=localhost", "-n2 python", "MASTER_ADDR is localhost, which each node takes for itself", true),
         ("MASTER_ADDR=login", "-n2 python", "MASTER_ADDR is login, which is not the node of rank 0", false),
-        ("MASTER_ADDR=n1 MASTER_PORT=29999", "-n2 python", "MASTER_PORT names port 29999, which is in use on n1", false),
+        (
+            "MASTER_ADDR=n1 MASTER_PORT=29999",
+            "-n2 python",
+            "MASTER_PORT names port 29999, which is in use on n1",
+            false,
+        ),
         ("MASTER_ADDR=n1 WORLD_SIZE=8", "-n2 python", "WORLD_SIZE is 8, but the step has 2 tasks", true),
         ("", "-n2 torchrun --nnodes=2", "all 2 torchruns have --node-rank=0", true),
         ("", &format!("-n2 {torchrun}=localhost:1 --nnodes=2"), "--rdzv-endpoint is localhost", true),
-        ("", &format!("-n2 {torchrun}=login --nnodes=2"), "--rdzv-endpoint is login, which is none of the step's nodes", false),
+        (
+            "",
+            &format!("-n2 {torchrun}=login --nnodes=2"),
+            "--rdzv-endpoint is login, which is none of the step's nodes",
+            false,
+        ),
         ("", &format!("-n2 {torchrun}=n1 --nnodes=3"), "torchrun has --nnodes=3, but is started 2 times", true),
         ("", &format!("-n4 {torchrun}=n1 --nnodes=2"), "torchrun is started 4 times on 2 nodes", true),
     ] {
@@ -144,7 +166,8 @@ fn each_launch_mistake_is_named() {
 #[test]
 fn a_script_that_sets_a_wrong_address_itself_is_told_once_it_waits() {
     let cluster = lab(QUICK);
-    let script = cluster.read("train.py").replace("rank = int(", "os.environ['MASTER_ADDR'] = 'localhost'\nrank = int(");
+    let script =
+        cluster.read("train.py").replace("rank = int(", "os.environ['MASTER_ADDR'] = 'localhost'\nrank = int(");
     cluster.write("train.py", script);
     let job = start(&cluster, format!("{} train.py", TASKS.replace("-n3", "-n2")));
     job.wait_for("MASTER_ADDR is localhost").says("scontrol show hostnames");

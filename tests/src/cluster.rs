@@ -11,7 +11,7 @@ use crate::{Background, Ran, Shell, TIMEOUT, Value, holds_within, must_run};
 
 pub(crate) const PLUGIN: &str = "install/lib/slurm/spank_mpi_check.so";
 
-/// The hosts `login`, `n1`, `n2`, …, each with its own `/tmp`; the users `alice`, `bob` and `root`; and a copy of the
+/// The hosts `login`, `n1`, `n2`, …, each with its own `/tmp`; the users `alice`, `bob`, `carol` and `root`; and a copy of the
 /// product that a test may tamper with. The hosts see each other's processes, and no others.
 /// Dropping it fails the test if a node drained.
 pub struct Cluster {

@@ -20,6 +20,7 @@ pub struct Setup {
     plugin_arguments: String,
     fault_injection: bool,
     sshd: bool,
+    accounting: bool,
     may_drain: bool,
     is_bare: bool,
     files: Vec<(String, String)>,
@@ -35,6 +36,7 @@ impl Default for Setup {
             plugin_arguments: String::new(),
             fault_injection: false,
             sshd: false,
+            accounting: false,
             may_drain: false,
             is_bare: false,
             files: Vec::new(),
@@ -62,7 +64,7 @@ impl Setup {
         Setup { config: text.into(), ..self }
     }
 
-    /// Lines that replace the lab's own for the same keys. Partitions are added.
+    /// Lines that replace the lab's own for the same keys. Partitions are added. `$LAB` is the cluster's folder.
     pub fn slurm_conf(self, lines: &str) -> Setup {
         Setup { slurm_conf: format!("{}{lines}\n", self.slurm_conf), ..self }
     }
@@ -102,6 +104,11 @@ impl Setup {
         Setup { sshd: true, ..self }
     }
 
+    /// With slurmdbd and MariaDB, which take a few seconds to start.
+    pub fn accounting(self) -> Setup {
+        Setup { accounting: true, ..self }
+    }
+
     /// For a test that drains a node on purpose.
     pub fn may_drain(self) -> Setup {
         Setup { may_drain: true, ..self }
@@ -124,8 +131,9 @@ impl Setup {
         // The server removes the cluster when its input ends, and so also if this process is interrupted or killed.
         let server = lab_script(&lab)
             .args(["serve", &self.nodes.to_string()])
-            .env("LAB_SLURM_CONF", format!("FirstJobId={}\n{}", number * 10_000, self.slurm_conf))
+            .env("LAB_SLURM_CONF", format!("FirstJobId={}\n{}", number * 10_000, self.slurm_conf.replace("$LAB", &lab)))
             .env("LAB_SSHD", if self.sshd { "yes" } else { "" })
+            .env("LAB_ACCOUNTING", if self.accounting { "yes" } else { "" })
             .env("LAB_OWN_SYSTEM", if self.is_bare { "yes" } else { "" })
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -1,9 +1,11 @@
 //! What all commands share.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 
 use mpi_check_host::slurm;
 use mpi_check_model::config::Config;
+use mpi_check_monitor::jobs::Jobs;
 
 /// The exit status of `check` and `doctor` on a certain problem.
 pub const FOUND_PROBLEM: u8 = 1;
@@ -13,6 +15,14 @@ pub const COULD_NOT_ANSWER: u8 = 2;
 pub struct Context {
     pub json: bool,
     pub config: Config,
+    /// Whose jobs are meant.
+    pub user: Cell<u32>,
+}
+
+impl Context {
+    pub fn jobs(&self) -> anyhow::Result<Jobs> {
+        Jobs::of_user(&self.config, self.user.get())
+    }
 }
 
 /// `None` stands for the default file.

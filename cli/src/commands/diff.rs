@@ -9,10 +9,9 @@ use mpi_check_analysis::history::Difference;
 use mpi_check_analysis::logs::Signatures;
 use mpi_check_model::record::{JobSpec, Record};
 use mpi_check_model::verdict::Outcome;
-use mpi_check_monitor::jobs::Jobs;
 use serde_json::json;
 
-use super::Context;
+use super::{Context, access};
 use crate::render;
 use crate::render::page::{FAINT, PLAIN, Page, STRONG};
 
@@ -32,7 +31,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let (jobs, signatures) = (Jobs::new(&context.config)?, Signatures::load(&context.config)?);
+    access::turn_to_owner(&arguments.job, context)?;
+    let (jobs, signatures) = (context.jobs()?, Signatures::load(&context.config)?);
     let outcome = |step: &Record| fail_if_run_alone(explain_step(step, jobs.is_running(step), &signatures)).outcome;
     let telling = |spec: &JobSpec, like: Option<&Record>| {
         let weight = |step: &Record| {

@@ -6,12 +6,14 @@ use std::process::ExitCode;
 
 use mpi_check_analysis::logs::Signatures;
 use mpi_check_model::verdict::{Outcome, Verdict};
-use mpi_check_monitor::jobs::Jobs;
 
-use super::Context;
+use serde::Serialize;
+
 use super::explain_job::{self, Explained};
 use super::explain_logs::{STANDARD_INPUT, explain_files};
+use super::{Context, access, explain_array};
 use crate::render;
+use crate::render::array::Array;
 
 /// Say why a job failed, and what to do about it
 #[derive(clap::Args)]
@@ -19,6 +21,7 @@ use crate::render;
 Examples:
   mpi-check explain                    My latest failed job
   mpi-check explain 4711               A job, or one step: 4711.0
+  mpi-check explain 4800               An array: a row for each cause
   mpi-check explain slurm-4711.out     A job's output, from any scheduler
   mpi-check explain job.out job.err    Both streams of one job
   mpi-check explain - < job.log.gz     Standard input
@@ -33,20 +36,35 @@ pub fn run(arguments: Arguments, context: &Context) -> anyhow::Result<ExitCode> 
     let signatures = Signatures::load(&context.config)?;
     let word = match arguments.targets.as_slice() {
         [] => {
-            let Explained { subject, verdict, .. } =
-                explain_job::latest_failure(&Jobs::new(&context.config)?, &signatures)?;
+            let Explained { subject, verdict, .. } = explain_job::latest_failure(&context.jobs()?, &signatures)?;
             answer(&subject, &verdict, context)?;
             return Ok(ExitCode::SUCCESS);
         }
         [only] => only.to_str(),
         _ => None,
     };
-    if let Some(job) = word.and_then(|word| word.parse().ok())
-        && let Some(Explained { subject, verdict, .. }) =
-            explain_job::explain(&job, &Jobs::new(&context.config)?, &signatures)?
-    {
-        answer(&subject, &verdict, context)?;
-        return Ok(ExitCode::SUCCESS);
+    if let Some(job) = word.and_then(|word| word.parse().ok()) {
+        if !arguments.targets[0].is_file() {
+            access::turn_to_owner(&job, context)?;
+        }
+        let jobs = context.jobs()?;
+        if let Some(array) = explain_array::explain(&job, &jobs, &signatures)? {
+            #[derive(Serialize)]
+            struct Answer<'a> {
+                #[serde(flatten)]
+                verdict: Verdict,
+                array: &'a Array,
+            }
+            if context.json {
+                render::json(&Answer { verdict: array.verdict(), array: &array })
+            } else {
+                render::array::print(&array)
+            }?;
+            return Ok(ExitCode::SUCCESS);
+        } else if let Some(Explained { subject, verdict, .. }) = explain_job::explain(&job, &jobs, &signatures)? {
+            answer(&subject, &verdict, context)?;
+            return Ok(ExitCode::SUCCESS);
+        }
     }
     match word.and_then(|word| signatures.catalogue().get(word)) {
         Some(cause) if context.json => render::json(cause)?,

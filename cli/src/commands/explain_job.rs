@@ -1,6 +1,6 @@
 //! `mpi-check explain JOB`: from the job's record, its stacks if it still runs, or else its output.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::bail;
 use mpi_check_analysis::diagnose::{JobVerdict, JudgedStep, explain_job, explain_step};
@@ -14,6 +14,7 @@ use mpi_check_monitor::jobs::Jobs;
 use mpi_check_monitor::symbols::locate_crash;
 
 use super::explain_logs::explain_files;
+use super::output_files;
 
 pub struct Explained {
     /// Such as "job 4711.0".
@@ -80,6 +81,9 @@ pub fn latest_failure(jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<Ex
 /// Adds what an unfinished record lacks, and tells whether the step still runs.
 fn inspect(step: &mut Record, jobs: &Jobs) -> bool {
     let is_running = jobs.is_running(step);
+    if !jobs.may_open_files {
+        return is_running;
+    }
     if is_running && step.workload().is_some() && !step.is_batch() {
         jobs.sample(step).unwrap_or_else(|error| log::debug!("{error:#}"));
     }
@@ -120,7 +124,7 @@ fn complete(judged: JobVerdict, spec: &JobSpec, jobs: &Jobs, signatures: &Signat
     let JobVerdict { step, mut verdict, .. } = judged;
     let job = step.header.key.job_name();
     let is_unexplained = verdict.cause.as_ref().is_none_or(|cause| step.is_batch() && cause.code == "nonzero-exit");
-    if verdict.outcome == Outcome::Failed && is_unexplained && spec.step.is_none() {
+    if verdict.outcome == Outcome::Failed && is_unexplained && spec.step.is_none() && jobs.may_open_files {
         let files = remembered(&step, jobs).map(|job| job.files).unwrap_or_default();
         let read = explain_files(signatures, &files, Outcome::Failed, step.slurm_job())
             .inspect_err(|error| log::debug!("{error:#}"));
@@ -153,13 +157,18 @@ struct SlurmJob {
 
 impl SlurmJob {
     fn outcome(&self) -> Option<Outcome> {
-        match self.state.split(' ').next()? {
-            "" | "COMPLETING" | "STAGE_OUT" => None,
-            "COMPLETED" => Some(Outcome::Ok),
-            "RUNNING" | "SUSPENDED" | "STOPPED" | "RESIZING" | "SIGNALING" | "CONFIGURING" => Some(Outcome::Running),
-            state if state == "PENDING" || state.starts_with("REQUEUE") => Some(Outcome::Running),
-            _ => Some(Outcome::Failed),
-        }
+        outcome_of(&self.state)
+    }
+}
+
+/// Of a state as Slurm names it.
+pub fn outcome_of(state: &str) -> Option<Outcome> {
+    match state.split(' ').next()? {
+        "" | "COMPLETING" | "STAGE_OUT" => None,
+        "COMPLETED" => Some(Outcome::Ok),
+        "RUNNING" | "SUSPENDED" | "STOPPED" | "RESIZING" | "SIGNALING" | "CONFIGURING" => Some(Outcome::Running),
+        state if state == "PENDING" || state.starts_with("REQUEUE") => Some(Outcome::Running),
+        _ => Some(Outcome::Failed),
     }
 }
 
@@ -180,9 +189,8 @@ fn ask_slurm(job: &str, slurm: &Scheduler) -> Option<SlurmJob> {
             ["StdOut", "StdErr"].iter().filter_map(|name| info.path(name)).map(PathBuf::from).collect(),
         )
     } else {
-        let [state, directory, output] = answered(slurm.accounted(job))?;
-        let name = if output.is_empty() { "slurm-%j.out" } else { &output };
-        (state, vec![Path::new(&directory).join(name.replace("%j", job).replace("%A_%a", job))])
+        let job = answered(slurm.accounted(job))?;
+        (job.state.clone(), output_files::find(&job))
     };
     files.dedup();
     files.retain(|file| file.is_file());

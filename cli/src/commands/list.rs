@@ -5,34 +5,51 @@ use std::process::ExitCode;
 
 use mpi_check_analysis::diagnose::JobVerdict;
 use mpi_check_analysis::logs::Signatures;
+use mpi_check_host::user;
 use mpi_check_model::record::{BATCH, Record, StepKey};
 use mpi_check_model::text::file_name;
 use mpi_check_model::verdict::{Class, Outcome};
 use mpi_check_monitor::jobs::Jobs;
 use mpi_check_protocol::Micros;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Context, explain_job};
+use super::{Context, access, explain_job};
 use crate::render;
 
 /// Of a job with more steps than this, the latest speak for it.
 const MOST_STEPS_READ: usize = 50;
+/// Only a record tells its nodes, so of each user only so many jobs are searched for one.
+const MOST_SEARCHED: usize = 2000;
 
 /// List my recent jobs, one line each
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  mpi-check list         My last 20 jobs
-  mpi-check list -n 100  More of them")]
+  mpi-check list               My last 20 jobs
+  mpi-check list -n 100        More of them
+  mpi-check list --user alice  For root and staff: another user's
+  mpi-check list --node n7     Those on a node; for root and staff, of all users")]
 pub struct Arguments {
     /// How many jobs to list
     #[arg(short = 'n', long, default_value_t = 20, value_name = "COUNT")]
     limit: usize,
+    /// Another user's jobs, for root and staff
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Only jobs that ran on this node
+    #[arg(long)]
+    node: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    jobs: Vec<Row>,
+}
+
+#[derive(Serialize, Deserialize)]
 struct Row {
     job: String,
+    user: String,
     cluster: String,
     started: String,
     steps: usize,
@@ -45,35 +62,76 @@ struct Row {
     class: Option<Class>,
     code: Option<String>,
     summary: Option<String>,
-    #[serde(skip)]
-    start: Micros,
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let (jobs, signatures) = (Jobs::new(&context.config)?, Signatures::load(&context.config)?);
-    let rows: Vec<Row> =
-        jobs.store.jobs()?.take(arguments.limit).filter_map(|job| row(&job, &jobs, &signatures)).collect();
+    if let Some(name) = &arguments.user {
+        access::turn_to(name.parse().or_else(|_| user::account_named(name).map(|account| account.uid))?, context)?;
+    }
+    let jobs = context.jobs()?;
+    let of_all = arguments.node.as_ref().filter(|_| arguments.user.is_none() && access::is_staff(&context.config));
+    let rows = match of_all {
+        Some(node) => of_all_users(node, arguments.limit, &jobs, context)?,
+        None => of_one_user(arguments, &jobs, context)?,
+    };
     if context.json {
-        render::json(&serde_json::json!({ "jobs": rows }))?;
+        render::json(&Answer { jobs: rows })?;
     } else if rows.is_empty() {
-        render::print(&[format!("No jobs are recorded in {}.", jobs.store.folder().display())])?;
+        let place = arguments
+            .node
+            .as_ref()
+            .map_or(format!("in {}", jobs.store.folder().display()), |node| format!("on {node}"));
+        render::print(&[format!("No jobs are recorded {place}.")])?;
     } else {
         let cells = |row: &Row| {
             let [program, mpi, ranks] =
                 [row.program.clone(), row.mpi.clone(), row.ranks.map(|ranks| ranks.to_string())]
                     .map(|cell| cell.unwrap_or("-".into()));
-            vec![row.job.clone(), render::time::local(row.start), program, mpi, ranks, result(row)]
+            let (user, rest) = (
+                of_all.map(|_| row.user.clone()),
+                [render::time::local_of_iso(&row.started), program, mpi, ranks, result(row)],
+            );
+            [row.job.clone()].into_iter().chain(user).chain(rest).collect()
         };
-        render::print(&render::table::lines(
-            &["JOB", "STARTED", "PROGRAM", "MPI", "RANKS", "RESULT"],
-            rows.iter().map(cells),
-        ))?;
+        let mut headings = vec!["JOB", "USER", "STARTED", "PROGRAM", "MPI", "RANKS", "RESULT"];
+        headings.retain(|heading| *heading != "USER" || of_all.is_some());
+        render::print(&render::table::lines(&headings, rows.iter().map(cells)))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
+fn of_one_user(arguments: &Arguments, jobs: &Jobs, context: &Context) -> anyhow::Result<Vec<Row>> {
+    let (signatures, user) = (Signatures::load(&context.config)?, user::name_of(context.user.get()));
+    let is_wanted = |keys: &Vec<StepKey>| {
+        let mut steps = keys.iter().take(MOST_STEPS_READ).filter_map(|key| jobs.store.load(key).ok());
+        arguments.node.as_ref().is_none_or(|name| steps.any(|step| step.nodes.iter().any(|node| node.name == *name)))
+    };
+    let searched = jobs.store.jobs()?.take(MOST_SEARCHED.max(arguments.limit));
+    Ok(searched.filter(is_wanted).take(arguments.limit).filter_map(|job| row(&job, &user, jobs, &signatures)).collect())
+}
+
+fn of_all_users(node: &str, limit: usize, jobs: &Jobs, context: &Context) -> anyhow::Result<Vec<Row>> {
+    let mut users = access::users(&context.config);
+    users.extend(jobs.slurm.users_on(node, context.config.keep.map_or(365, |keep| keep.as_secs() / 86_400 + 1)));
+    let ask = |uid: u32| {
+        access::ask_as(
+            uid,
+            &["list", "--json", &format!("--user={uid}"), &format!("--node={node}"), &format!("-n{limit}")],
+        )
+    };
+    let answers: Vec<String> = users.into_iter().filter_map(ask).collect();
+    access::give_up_root()?;
+    let mut rows = Vec::new();
+    for answer in answers {
+        rows.extend(serde_json::from_str::<Answer>(&answer)?.jobs);
+    }
+    rows.sort_by(|a, b| b.started.cmp(&a.started));
+    rows.truncate(limit);
+    Ok(rows)
+}
+
 /// `keys` are one job's, the latest first.
-fn row(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
+fn row(keys: &[StepKey], user: &str, jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
     let (latest, older) = keys.split_at(keys.len().min(MOST_STEPS_READ));
     let read: Vec<StepKey> = latest.iter().chain(older.iter().find(|key| key.step == BATCH)).rev().cloned().collect();
     let start = Cell::new(Micros::MAX);
@@ -88,6 +146,7 @@ fn row(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
     let program = step.main_setup().map(|setup| file_name(setup.program.title()).to_owned());
     Some(Row {
         job: step.header.key.job_name().to_owned(),
+        user: user.to_owned(),
         cluster: step.header.key.cluster.clone(),
         started: render::time::iso(start.get()),
         steps: keys.len(),
@@ -99,7 +158,6 @@ fn row(keys: &[StepKey], jobs: &Jobs, signatures: &Signatures) -> Option<Row> {
         class: verdict.cause.as_ref().map(|cause| cause.class),
         code: verdict.cause.as_ref().map(|cause| cause.code.clone()),
         summary: verdict.cause.map(|cause| cause.summary),
-        start: start.get(),
     })
 }
 

@@ -1,10 +1,15 @@
 //! The command line: one file per command.
 
+mod access;
+mod annotate;
+mod answers;
 mod check;
 mod context;
 mod diff;
 mod doctor;
+mod ended_job;
 mod explain;
+mod explain_array;
 mod explain_job;
 mod explain_logs;
 mod generate;
@@ -12,6 +17,8 @@ pub mod helpers;
 mod inspect;
 mod internal;
 mod list;
+mod mail;
+mod output_files;
 mod prune;
 mod report;
 mod run;
@@ -19,6 +26,7 @@ mod show;
 mod stacks;
 mod stats;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -44,6 +52,8 @@ pub struct Cli {
     /// Say why something could not be done or found out
     #[arg(short, long, global = true)]
     verbose: bool,
+    #[arg(long, hide = true)]
+    as_user: Option<u32>,
     #[command(subcommand)]
     command: Command,
 }
@@ -64,8 +74,22 @@ enum Command {
     Report(report::Arguments),
     Stats(stats::Arguments),
     Doctor(doctor::Arguments),
+    Mail(mail::Arguments),
+    Annotate(annotate::Arguments),
+    #[command(flatten)]
+    Answer(answers::Command),
     #[command(flatten)]
     Internal(internal::Command),
+}
+
+/// Slurm gives its MailProg and its EpilogSlurmctld no arguments of the site's, so both are known by how they are called.
+pub fn run_for_slurm(arguments: &[OsString]) -> Option<anyhow::Result<ExitCode>> {
+    let is_epilog = || std::env::var_os("SLURM_SCRIPT_CONTEXT").is_some_and(|context| context == "epilog_slurmctld");
+    match arguments {
+        [] if is_epilog() => Some(annotate::run(&Default::default())),
+        [first, ..] if first == "-s" => Some(mail::run(arguments)),
+        _ => None,
+    }
 }
 
 impl Cli {
@@ -76,13 +100,17 @@ impl Cli {
         if let Command::Internal(command) = self.command {
             return command.run(Cli::command);
         }
-        // To doctor, a broken config is a finding.
-        if let Command::Doctor(arguments) = &self.command {
-            return doctor::run(arguments, config_file().as_deref(), self.json);
+        // To doctor a broken config is a finding, and it must not cost a mail.
+        match &self.command {
+            Command::Doctor(arguments) => return doctor::run(arguments, config_file().as_deref(), self.json),
+            Command::Mail(arguments) => return mail::run(&arguments.words),
+            Command::Annotate(arguments) => return annotate::run(arguments),
+            _ => {}
         }
         let config = mpi_check_host::config::load(config_file().as_deref())?;
         render::say(&config.unknown_keys.iter().map(ToString::to_string).collect::<Vec<_>>());
-        let context = Context { json: self.json, config };
+        let context = Context { json: self.json, config, user: mpi_check_host::user::own_id().into() };
+        self.as_user.map_or(Ok(()), |uid| access::turn_to(uid, &context))?;
         match self.command {
             Command::Inspect(arguments) => inspect::run(arguments, &context),
             Command::Run(arguments) => run::run(arguments, &context),
@@ -93,7 +121,10 @@ impl Cli {
             Command::Diff(arguments) => diff::run(&arguments, &context),
             Command::Report(arguments) => report::run(&arguments, &context),
             Command::Stats(arguments) => stats::run(&arguments, &context),
-            Command::Internal(_) | Command::Doctor(_) => unreachable!("they have run above"),
+            Command::Answer(command) => command.run(&context),
+            Command::Internal(_) | Command::Doctor(_) | Command::Mail(_) | Command::Annotate(_) => {
+                unreachable!("they have run above")
+            }
             Command::Check(arguments) => check::run(arguments, &context),
             Command::Explain(arguments) => explain::run(arguments, &context),
         }

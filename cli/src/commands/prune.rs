@@ -4,10 +4,9 @@ use std::process::ExitCode;
 
 use mpi_check_model::logged::Logged;
 use mpi_check_model::text::{count, size};
-use mpi_check_monitor::jobs::Jobs;
 use mpi_check_monitor::user;
 use mpi_check_protocol::{SECOND, now};
-use mpi_check_store::Pruned;
+use mpi_check_store::{Pruned, Store};
 use serde::Serialize;
 
 use super::Context;
@@ -34,8 +33,13 @@ struct Answer {
 }
 
 pub fn run(&Arguments { dry_run }: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let jobs = Jobs::new(&context.config)?;
-    let pruned = jobs.store.prune(&context.config, dry_run, |step| !jobs.is_running(step))?;
+    let jobs = context.jobs()?;
+    let prune = |store: &Store| store.prune(&context.config, dry_run, |step| !jobs.is_running(step));
+    let mut pruned = prune(&jobs.store)?;
+    if let Some(earlier) = jobs.store.earlier().and_then(|store| prune(store).or_log("the home is not pruned")) {
+        (pruned.removed, pruned.removed_bytes) =
+            (pruned.removed + earlier.removed, pruned.removed_bytes + earlier.removed_bytes);
+    }
     if !dry_run {
         // Root also clears away the summaries of users who run no more jobs.
         let only = Some(rustix::process::getuid()).filter(|uid| !uid.is_root()).map(|uid| uid.as_raw());

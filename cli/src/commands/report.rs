@@ -1,6 +1,6 @@
 //! `mpi-check report`: one file to hand to support.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
@@ -12,9 +12,8 @@ use mpi_check_analysis::redact::Redactor;
 use mpi_check_host::{process, user};
 use mpi_check_model::record::{JobSpec, Record};
 use mpi_check_model::secrets;
-use mpi_check_monitor::jobs::Jobs;
 
-use super::{Context, explain_job};
+use super::{Context, access, explain_job};
 use crate::render;
 use crate::report::{self, html, markdown};
 
@@ -40,7 +39,20 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let (jobs, signatures, spec) = (Jobs::new(&context.config)?, Signatures::load(&context.config)?, &arguments.job);
+    let name = || format!("mpi-check-{}.{}", arguments.job, if arguments.markdown { "md" } else { "html" }).into();
+    let file: PathBuf = arguments.output.clone().unwrap_or_else(name);
+    let (path, is_to_stdout) = (std::path::absolute(&file)?, file.as_os_str() == "-");
+    ensure!(!(is_to_stdout && context.json), "standard output cannot take both the report and --json");
+    // It holds what the record does, which is the user's alone. A name that we chose must not lead elsewhere.
+    let flags = if arguments.output.is_some() { 0 } else { libc::O_NOFOLLOW };
+    let open =
+        || OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).custom_flags(flags).open(&file);
+    // Root opens it while it is still root.
+    let owner = access::owner(&arguments.job, context)?;
+    let opened = (owner.is_some() && access::is_root() && !is_to_stdout).then(open);
+    owner.map_or(Ok(()), |uid| access::turn_to(uid, context))?;
+
+    let (jobs, signatures, spec) = (context.jobs()?, Signatures::load(&context.config)?, &arguments.job);
     let explained = explain_job::explain(spec, &jobs, &signatures)?;
     let mut explained = explained
         .with_context(|| format!("there is no record of job {spec}; `mpi-check list` shows the jobs that have one"))?;
@@ -57,28 +69,28 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
         report::compose(&explained.subject, &explained.verdict, step, step.is_some_and(|step| jobs.is_running(step)));
     report.rewrite(|text| secrets::mask(text).into_owned());
     if arguments.redact {
-        let mut redactor =
-            redactor(step.with_context(|| format!("job {spec} has no record that tells which names to replace"))?)?;
+        let mut redactor = redactor(
+            step.with_context(|| format!("job {spec} has no record that tells which names to replace"))?,
+            context.user.get(),
+        )?;
         report.rewrite(|text| redactor.redact(text));
     }
-    let (format, extension, page) = match arguments.markdown {
-        true => ("markdown", "md", markdown::page(&report)),
-        false => ("html", "html", html::page(report)),
+    let (format, page) = match arguments.markdown {
+        true => ("markdown", markdown::page(&report)),
+        false => ("html", html::page(report)),
     };
-    let file = arguments.output.clone().unwrap_or_else(|| format!("mpi-check-{spec}.{extension}").into());
-    if file.as_os_str() == "-" {
-        ensure!(!context.json, "standard output cannot take both the report and --json");
+    if is_to_stdout {
         io::stdout().write_all(page.as_bytes())?;
         return Ok(ExitCode::SUCCESS);
     }
-    // It holds what the record does, which is the user's alone. A name that we chose must not lead elsewhere.
-    let flags = if arguments.output.is_some() { 0 } else { libc::O_NOFOLLOW };
-    let opened = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).custom_flags(flags).open(&file);
-    opened
-        .and_then(|mut out| out.write_all(page.as_bytes()))
-        .with_context(|| format!("cannot write {}", file.display()))?;
+    let write = |mut out: File| {
+        if out.metadata()?.is_file() {
+            out.set_len(0)?;
+        }
+        out.write_all(page.as_bytes())
+    };
+    opened.unwrap_or_else(open).and_then(write).with_context(|| format!("cannot write {}", file.display()))?;
     if context.json {
-        let path = std::path::absolute(&file)?;
         render::json(
             &serde_json::json!({ "file": path.to_string_lossy(), "format": format, "redacted": arguments.redact }),
         )?;
@@ -92,9 +104,9 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     Ok(ExitCode::SUCCESS)
 }
 
-fn redactor(step: &Record) -> anyhow::Result<Redactor> {
+fn redactor(step: &Record, uid: u32) -> anyhow::Result<Redactor> {
     let (mut names, mut home) = (Vec::from_iter(std::env::var("USER")), String::new());
-    if let Ok(account) = user::account(user::own_id()) {
+    if let Ok(account) = user::account(uid) {
         names.extend(account.description.split(',').next().map(String::from));
         names.push(account.name);
         home = account.home.to_string_lossy().into_owned();

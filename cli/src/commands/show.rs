@@ -6,11 +6,10 @@ use std::process::ExitCode;
 use mpi_check_analysis::stacks::{Snapshot, why_no_core};
 use mpi_check_model::record::{Crash, Exit, Group, JobSpec, Life, Node, Record};
 use mpi_check_model::usage::Usage;
-use mpi_check_monitor::jobs::Jobs;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Context;
+use super::{Context, access};
 use crate::render::time::iso;
 use crate::render::{self, step};
 
@@ -99,7 +98,8 @@ impl UsageView {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let jobs = Jobs::new(&context.config)?;
+    access::turn_to_owner(&arguments.job, context)?;
+    let jobs = context.jobs()?;
     let steps = jobs.steps(&arguments.job)?;
     if context.json {
         let views = steps.iter().map(|step| StepView { facts: facts(step, jobs.is_running(step)), ranks: ranks(step) });

@@ -5,11 +5,10 @@ use std::process::ExitCode;
 use anyhow::{Context as _, bail};
 use mpi_check_analysis::stacks::{Activity, Assessment, Snapshot, StackGroup, assess};
 use mpi_check_model::record::{JobSpec, Record};
-use mpi_check_monitor::jobs::Jobs;
 use mpi_check_monitor::symbols;
 use serde_json::json;
 
-use super::Context;
+use super::{Context, access};
 use crate::render;
 
 /// Show where the ranks of a running job are, grouped by call path with the odd ones first
@@ -24,7 +23,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let jobs = Jobs::new(&context.config)?;
+    access::turn_to_owner(&arguments.job, context)?;
+    let jobs = context.jobs()?;
     let steps = jobs.steps(&arguments.job)?;
     let running = steps
         .iter()

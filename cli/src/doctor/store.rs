@@ -45,6 +45,21 @@ pub fn examine(config: &Config) -> Check {
         let summary = format!("{name} seems to be on this host alone, where the nodes cannot write");
         return Store.found(Warning, summary, "Set `store` in the config to a folder that all hosts share.");
     }
+    if let Some(staff) = &config.staff {
+        let lacks_lists = rustix::fs::getxattr(nearest, "system.posix_acl_default", &mut [0u8; 0])
+            == Err(rustix::io::Errno::OPNOTSUPP);
+        let fault = match user::staff(config) {
+            None if config.store.is_none() => {
+                Some(("there is no shared `store`".to_owned(), "Set `store` in the config."))
+            }
+            None => Some(("there is no such group".to_owned(), "Correct `staff` in the config.")),
+            Some(_) => lacks_lists
+                .then(|| (format!("the file system of {name} has no POSIX ACLs"), "Have staff use `sudo mpi-check`.")),
+        };
+        if let Some((why, fix)) = fault {
+            return Store.found(Warning, format!("the group {staff} cannot read users' records: {why}"), fix);
+        }
+    }
     let reach = if config.store.is_some() { "the whole site" } else { "your own jobs only" };
     Store.ok(format!("your records are kept in {name}; `stats` covers {reach}"))
 }

@@ -1,5 +1,6 @@
 //! Draws answers for a terminal, for a job's output, or as JSON.
 
+pub mod array;
 pub mod cause;
 pub mod doctor;
 pub mod page;

@@ -16,6 +16,9 @@ pub struct Answer {
     pub causes: Vec<Row>,
     pub stacks: Vec<Row>,
     pub partitions: Vec<Row>,
+    /// For staff alone. Others get their own programs.
+    pub users: Vec<Row>,
+    pub programs: Vec<Row>,
     pub weeks: Vec<Row>,
     pub slow: Vec<SlowRow>,
     pub nodes: Vec<NodeRow>,
@@ -59,9 +62,21 @@ pub fn tables(answer: &Answer) -> Vec<String> {
     };
     add(&["SLOW", "STEPS", "WASTED CORE-H", "USERS"], answer.slow.iter().map(slow).collect());
     let weeks: Vec<Row> = answer.weeks.iter().rev().cloned().collect();
-    for (heading, rows) in [("MPI", &answer.stacks), ("PARTITION", &answer.partitions), ("WEEK OF", &weeks)] {
+    for (heading, rows) in [
+        ("MPI", &answer.stacks),
+        ("PARTITION", &answer.partitions),
+        ("USER", &answer.users),
+        ("PROGRAM", &answer.programs),
+        ("WEEK OF", &weeks),
+    ] {
         let cells = |Row { key, steps, failures, core_hours, lost_core_hours, users }: &Row| {
-            let subject = key.mpi.clone().or(key.partition.clone()).or(key.week.clone());
+            let subject = key
+                .mpi
+                .clone()
+                .or(key.partition.clone())
+                .or(key.user.clone())
+                .or(key.program.clone())
+                .or(key.week.clone());
             vec![
                 name(&subject),
                 steps.to_string(),
@@ -109,8 +124,9 @@ pub fn prometheus(tally: &Tally) -> Vec<String> {
     };
     let samples =
         |rows: &[Row], value: fn(&Row) -> f64| rows.iter().map(|row| (labels(&row.key), value(row))).collect();
-    let all = tally.by(|key| Some(Key { week: None, class: None, code: None, ..key.clone() }));
-    let failed = tally.by(|key| key.class.map(|_| Key { week: None, ..key.clone() }));
+    let all =
+        tally.by(|key| Some(Key { week: None, user: None, program: None, class: None, code: None, ..key.clone() }));
+    let failed = tally.by(|key| key.class.map(|_| Key { week: None, user: None, program: None, ..key.clone() }));
     gauge("steps", "Steps that ended.", samples(&all, |row| row.steps as f64));
     gauge("core_hours", "Core-hours of the steps that ended.", samples(&all, |row| row.core_hours));
     gauge("failures", "Steps that failed.", samples(&failed, |row| row.failures as f64));

@@ -17,3 +17,7 @@ pub fn local(time: Micros) -> String {
 pub fn iso(time: Micros) -> String {
     format!("{:.6}", timestamp(time))
 }
+
+pub fn local_of_iso(time: &str) -> String {
+    time.parse::<Timestamp>().map_or(time.to_owned(), |time| local(time.as_microsecond().cast_unsigned()))
+}

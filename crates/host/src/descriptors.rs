@@ -47,6 +47,13 @@ pub fn detach(command: &mut Command) -> io::Result<()> {
     Ok(())
 }
 
+/// No program that we start gets the descriptors that we have inherited.
+pub fn keep_from_children() -> io::Result<()> {
+    // SAFETY: it only changes flags.
+    open_descriptors()?.into_iter().for_each(|open| _ = unsafe { libc::fcntl(open, libc::F_SETFD, libc::FD_CLOEXEC) });
+    Ok(())
+}
+
 /// In the supervisor, once, before anything is opened.
 pub fn take_terminal() -> io::Result<File> {
     // SAFETY: the call fails unless the descriptor is open, and nothing else in this process owns it.

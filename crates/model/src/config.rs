@@ -29,6 +29,10 @@ pub struct Config {
     /// Whether the supervisor and the watchers say why they do what they do.
     pub debug: bool,
     pub store: Option<PathBuf>,
+    /// A group whose members may read every user's records in `store`.
+    pub staff: Option<String>,
+    /// What `mpi-check mail` passes Slurm's mails on to.
+    pub mail_program: Option<PathBuf>,
     /// The nodes of a step with at least this many send their parts to its srun, which stores them in batches.
     pub gather_from: u32,
     #[serde(deserialize_with = "duration_or_never")]
@@ -64,6 +68,8 @@ impl Default for Config {
             capture: true,
             debug: false,
             store: None,
+            staff: None,
+            mail_program: None,
             gather_from: 128,
             keep: Some(Duration::from_secs(30 * 24 * 3600)),
             max_size: Some(500 << 20),

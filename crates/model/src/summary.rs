@@ -6,13 +6,16 @@ use crate::verdict::Class;
 
 const LONGEST_LABEL: usize = 64;
 
-/// One concluded step. No name of a program, path, job or account, and no output.
+/// One concluded step. No path, job, account or output.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     /// Its end, in Unix seconds.
     pub at: u64,
     pub partition: Option<String>,
     pub mpi: Option<String>,
+    /// Only in the copy that its user and staff alone can read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
     pub ranks: u32,
     /// Tasks, times CPUs per task, times the step's length.
     pub core_seconds: f64,
@@ -38,7 +41,10 @@ impl Summary {
     pub fn is_plausible(&self) -> bool {
         /// A million cores for a month.
         const MOST_CORE_SECONDS: f64 = 3e12;
-        [&self.partition, &self.mpi, &self.code, &self.first_node].into_iter().flatten().all(|text| is_label(text))
+        [&self.partition, &self.mpi, &self.program, &self.code, &self.first_node]
+            .into_iter()
+            .flatten()
+            .all(|text| is_label(text))
             && self.slow.as_ref().is_none_or(|(code, share)| is_label(code) && (0.0..=1.0).contains(share))
             && (0.0..MOST_CORE_SECONDS).contains(&self.core_seconds)
     }

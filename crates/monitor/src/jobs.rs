@@ -13,20 +13,22 @@ use crate::{lines, session, symbols, user};
 pub struct Jobs {
     pub store: Store,
     pub slurm: Scheduler,
+    /// False where we read with more rights than the job's user has, and tell that user the answer. Nothing that the job
+    /// names is then opened.
+    pub may_open_files: bool,
     /// Several clusters can share one home folder, and their job IDs overlap.
     cluster: Option<String>,
 }
 
 impl Jobs {
-    /// Our own.
-    pub fn new(config: &Config) -> anyhow::Result<Jobs> {
+    pub fn of_user(config: &Config, uid: u32) -> anyhow::Result<Jobs> {
         let environment = process::own_environment();
-        let store = user::open_store(config, mpi_check_host::user::own_id())?;
+        let store = user::open_with_earlier(config, uid)?;
         Ok(Jobs::in_store(store, Scheduler::on_path(&environment), slurm::cluster_name(&environment)))
     }
 
     pub fn in_store(store: Store, slurm: Scheduler, cluster: Option<String>) -> Jobs {
-        Jobs { store, slurm, cluster }
+        Jobs { store, slurm, may_open_files: true, cluster }
     }
 
     /// The keys of the steps that a user means, oldest first. A launch by `mpirun` has to be opened to tell.

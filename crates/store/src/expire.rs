@@ -127,7 +127,8 @@ impl Pruning<'_> {
     }
 
     fn expire(&mut self) -> Result<(), StoreError> {
-        let finished = self.store.entries()?.filter(|entry| !entry.live);
+        let finished =
+            self.store.entries()?.filter(|entry| !entry.live && self.store.earlier_holder(&entry.key).is_none());
         let files: Vec<PathBuf> = finished.map(|entry| self.store.finished_file(&entry.key)).collect();
         let mut kept = Vec::new();
         for (newer, path) in files.iter().enumerate().rev() {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -41,7 +41,7 @@ impl StoreError {
 }
 
 /// The one way by which a record reaches the disk, so that none is stored with its secrets.
-pub fn write_record(path: &Path, mut record: Record, control: Option<&Control>) -> Result<(), StoreError> {
+pub fn write_record(path: &Path, mode: u32, mut record: Record, control: Option<&Control>) -> Result<(), StoreError> {
     #[derive(Serialize)]
     struct Stored<'a> {
         #[serde(flatten)]
@@ -50,15 +50,15 @@ pub fn write_record(path: &Path, mut record: Record, control: Option<&Control>) 
         control: Option<&'a Control>,
     }
     record.mask_secrets();
-    write(path, &Stored { record, control })
+    write(path, mode, &Stored { record, control })
 }
 
 /// Writes under a hidden name, then renames.
-fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
+fn write(path: &Path, mode: u32, content: &impl Serialize) -> Result<(), StoreError> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let temporary = path.with_file_name(format!(".{name}.{}", std::process::id()));
     let write = || -> io::Result<()> {
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temporary)?;
+        let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&temporary)?;
         let mut out = BufWriter::with_capacity(1 << 16, file);
         serde_json::to_writer(&mut out, content)?;
         out.write_all(b"\n")?;
@@ -74,8 +74,9 @@ fn write(path: &Path, content: &impl Serialize) -> Result<(), StoreError> {
     write().inspect_err(|_| drop(fs::remove_file(&temporary))).map_err(StoreError::writing(path))
 }
 
-/// `None` if there is no such file, or only the empty one that a crash of its host can leave.
-pub fn bytes(path: &Path) -> Result<Option<Vec<u8>>, StoreError> {
+/// `None` if there is no such file, or only the empty one that a crash of its host can leave. One who reads for
+/// staff must not be led to a third user's file, so it must be that of `owner`.
+pub fn bytes(path: &Path, owner: u32) -> Result<Option<Vec<u8>>, StoreError> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
     let mut file = match OpenOptions::new().read(true).custom_flags(flags).open(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle) => {
@@ -86,13 +87,16 @@ pub fn bytes(path: &Path) -> Result<Option<Vec<u8>>, StoreError> {
     if !file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MOST_BYTES) {
         return Err(StoreError::NoRecord(path.to_owned()));
     }
+    if !file.metadata().is_ok_and(|file| file.uid() == owner) && rustix::process::geteuid().as_raw() != owner {
+        return Err(StoreError::NotOwn(path.to_owned()));
+    }
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).map_err(StoreError::reading(path))?;
     Ok(Some(bytes).filter(|bytes| !bytes.is_empty()))
 }
 
-pub fn read(path: &Path) -> Result<Option<Record>, StoreError> {
-    bytes(path)?.map(|bytes| parse(path, &bytes)).transpose()
+pub fn read(path: &Path, owner: u32) -> Result<Option<Record>, StoreError> {
+    bytes(path, owner)?.map(|bytes| parse(path, &bytes)).transpose()
 }
 
 /// The names in a folder, without the hidden ones. A missing folder is empty.

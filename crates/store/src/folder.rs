@@ -5,9 +5,11 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use mpi_check_model::logged::Logged;
 use mpi_check_model::record::StepKey;
 
-use crate::file::StoreError;
+use crate::file::{self, StoreError};
+use crate::staff;
 
 pub const LIVE: &str = "live";
 
@@ -17,14 +19,44 @@ const IN_HOME: &str = ".local/state/mpi-check";
 #[derive(Clone, Debug)]
 pub struct Store {
     pub(crate) folder: PathBuf,
-    uid: u32,
+    pub(crate) uid: u32,
+    staff: Option<u32>,
+    /// Where the user's records went before the site named a store. It is only read and pruned.
+    pub(crate) earlier: Option<Box<Store>>,
 }
 
 impl Store {
     /// Touches no file.
     pub fn new(site_store: Option<&Path>, home: &Path, uid: u32) -> Store {
         let root = site_store.map_or_else(|| home.join(IN_HOME), Path::to_owned);
-        Store { folder: root.join(uid.to_string()), uid }
+        Store { folder: root.join(uid.to_string()), uid, staff: None, earlier: None }
+    }
+
+    /// Members of this group may read it.
+    pub fn with_staff(self, staff: Option<u32>) -> Store {
+        Store { staff, ..self }
+    }
+
+    pub fn with_earlier(self, earlier: Store) -> Store {
+        Store { earlier: Some(earlier.into()), ..self }
+    }
+
+    pub fn earlier(&self) -> Option<&Store> {
+        self.earlier.as_deref()
+    }
+
+    /// The users who have a folder in a site's store.
+    pub fn users(site_store: &Path) -> Result<Vec<u32>, StoreError> {
+        Ok(file::names(site_store)?.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
+    /// Where the summaries are that name programs, and that only the user and staff may read.
+    pub fn private_summaries(&self) -> PathBuf {
+        self.folder.join("summaries")
+    }
+
+    pub fn create_private_summaries(&self) -> Result<(), StoreError> {
+        self.create(&self.private_summaries())
     }
 
     pub fn folder(&self) -> &Path {
@@ -41,7 +73,15 @@ impl Store {
         if !entry.is_dir() || entry.uid() != self.uid {
             return Err(StoreError::NotOwn(self.folder.clone()));
         }
-        if entry.mode() & 0o077 != 0 {
+        if rustix::process::geteuid().as_raw() != self.uid {
+            return Ok(true);
+        }
+        let is_shared = |staff| {
+            staff::is_granted(&self.folder, staff)
+                || staff::grant(&self.folder, staff).or_log("staff cannot read").is_some()
+        };
+        // Closing the folder also takes an earlier grant back.
+        if !self.staff.is_some_and(is_shared) && entry.mode() & 0o077 != 0 {
             fs::set_permissions(&self.folder, PermissionsExt::from_mode(0o700))
                 .map_err(StoreError::writing(&self.folder))?;
         }
@@ -49,15 +89,20 @@ impl Store {
     }
 
     pub(crate) fn create(&self, inside: &Path) -> Result<(), StoreError> {
-        let create = |folder: &Path| {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(StoreError::writing(folder))
+        let create = |folder: &Path, mode| {
+            DirBuilder::new().recursive(true).mode(mode).create(folder).map_err(StoreError::writing(folder))
         };
         if !self.exists()? {
-            create(&self.folder)?;
+            create(&self.folder, 0o700)?;
             self.exists()?;
         }
         self.refuse_links(inside)?;
-        create(inside)
+        create(inside, if self.staff.is_some() { 0o750 } else { 0o700 })
+    }
+
+    /// Of new files. The group's bits are the mask of what an access control list grants.
+    pub(crate) fn mode(&self) -> u32 {
+        if self.staff.is_some() { 0o640 } else { 0o600 }
     }
 
     /// Others may have planted links while the folder was open to them.

@@ -110,6 +110,16 @@ impl Journal {
         Ok(())
     }
 
+    /// Closes a user's files to everyone else.
+    pub fn hide(&self, uid: u32) -> io::Result<()> {
+        for path in self.files()?.into_iter().filter(|((_, owner), _)| *owner == uid).flat_map(|(_, paths)| paths) {
+            if let Ok(Some((file, _))) = open(&path, OpenOptions::new().read(true), uid) {
+                file.set_permissions(Permissions::from_mode(0o600))?;
+            }
+        }
+        Ok(())
+    }
+
     fn oldest_week(&self, now: u64, weeks: Option<u32>) -> String {
         let asked = weeks.map(|weeks| u64::from(weeks.saturating_sub(1)) * 7 * DAY);
         week_of(now.saturating_sub(asked.into_iter().chain(self.keep.map(|keep| keep.as_secs())).min().unwrap_or(now)))

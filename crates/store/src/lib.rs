@@ -4,6 +4,7 @@
 //! STORE/UID/KEY.json                     a finished step
 //! STORE/UID/live/KEY/WRITER.VERSION.json the parts of a step that runs, or whose supervisor was killed
 //! STORE/UID/live/KEY/+SOURCE-N.1.json    the parts that many nodes of a large step sent to its supervisor
+//! STORE/UID/summaries/                   the summaries that only the user and staff may read
 //! STORE/UID/.pruned/                     empty; its time is that of the last expiry
 //! ```
 //!
@@ -16,6 +17,7 @@ mod folder;
 mod journal;
 mod live;
 mod migrate;
+mod staff;
 
 use std::cmp::Reverse;
 use std::path::PathBuf;
@@ -46,7 +48,7 @@ impl Store {
         self.refuse_links(&self.live_folder(parts_key))?;
         let mut whole = step.clone();
         whole.nodes.iter_mut().for_each(|node| node.writer.clear());
-        file::write_record(&self.finished_file(&step.header.key), whole, None)?;
+        file::write_record(&self.finished_file(&step.header.key), self.mode(), whole, None)?;
         self.remove_parts(parts_key, step)
     }
 
@@ -57,19 +59,35 @@ impl Store {
     }
 
     pub fn is_finished(&self, key: &StepKey) -> bool {
-        self.finished_file(key).exists()
+        self.earlier_holder(key).unwrap_or(self).finished_file(key).exists()
+    }
+
+    /// The earlier store, if the step is there and not here.
+    fn earlier_holder(&self, key: &StepKey) -> Option<&Store> {
+        let holds = |store: &Store| store.finished_file(key).exists() || store.live_folder(key).exists();
+        self.earlier().filter(|earlier| !holds(self) && holds(earlier))
+    }
+
+    /// The name of each step's file or folder, and whether it is still in parts.
+    fn stems(&self) -> Result<Vec<(String, bool)>, StoreError> {
+        if !self.exists()? {
+            return Ok(Vec::new());
+        }
+        let finished = file::names(&self.folder)?.into_iter().filter_map(|mut name| {
+            name.truncate(name.strip_suffix(".json")?.len());
+            Some((name, false))
+        });
+        Ok(finished.chain(file::names(&self.folder.join(LIVE))?.into_iter().map(|name| (name, true))).collect())
     }
 
     /// Every step, the latest submitted first. Keys are made as they are asked for, as most callers want only a few.
     pub fn entries(&self) -> Result<impl Iterator<Item = Entry> + use<>, StoreError> {
-        let mut stems: Vec<(String, bool)> = Vec::new();
-        if self.exists()? {
-            let finished = file::names(&self.folder)?.into_iter().filter_map(|mut name| {
-                name.truncate(name.strip_suffix(".json")?.len());
-                Some((name, false))
-            });
-            stems.extend(finished.chain(file::names(&self.folder.join(LIVE))?.into_iter().map(|name| (name, true))));
-        }
+        let mut stems = self.stems()?;
+        stems.extend(
+            self.earlier()
+                .and_then(|earlier| earlier.stems().or_log("earlier records are left out"))
+                .unwrap_or_default(),
+        );
         // A finished step comes before its late parts.
         let listed = stems.iter().enumerate();
         let mut sorted: Vec<_> =
@@ -88,7 +106,8 @@ impl Store {
         let has_part = |names: Vec<String>| names.iter().any(|name| is_filled(self.live_folder(key).join(name)));
         // Parts that were merged between the two looks are in the finished file by then.
         let is_finished = || is_filled(self.finished_file(key));
-        is_finished() || self.part_names(key).map_or(true, has_part) || is_finished()
+        let was_earlier = || self.earlier().is_some_and(|earlier| earlier.has_content(key));
+        is_finished() || self.part_names(key).map_or(true, has_part) || is_finished() || was_earlier()
     }
 
     /// The keys of each job's steps, in the same order.
@@ -117,10 +136,13 @@ impl Store {
 
     /// A step as far as it is recorded.
     pub fn load(&self, key: &StepKey) -> Result<Record, StoreError> {
+        if let Some(earlier) = self.earlier_holder(key) {
+            return earlier.load(key);
+        }
         // Parts first: if they vanish meanwhile, the finished file is there by then.
         let parts = self.load_parts(key, Default::default());
         let file = self.finished_file(key);
-        match (file::read(&file)?, parts) {
+        match (file::read(&file, self.uid)?, parts) {
             (Some(mut step), Ok(Some(late))) => {
                 step.take_late_nodes(late);
                 Ok(step)

@@ -46,7 +46,8 @@ impl Store {
         let path = |version: u32| folder.join(format!("{}.{version}.json", safe_name(writer)));
         self.create(&folder)?;
         // A folder without a part would stand for a step.
-        file::write_record(&path(version), part, control).inspect_err(|_| drop(fs::remove_dir(&folder)))?;
+        file::write_record(&path(version), self.mode(), part, control)
+            .inspect_err(|_| drop(fs::remove_dir(&folder)))?;
         if version > 1 {
             // Readers take the latest version, so one that stays does no harm.
             let _ = fs::remove_file(path(version - 1));
@@ -83,11 +84,14 @@ impl Store {
 
     /// How to reach a step's session.
     pub fn control(&self, key: &StepKey) -> Result<Control, StoreError> {
+        if let Some(earlier) = self.earlier_holder(key) {
+            return earlier.control(key);
+        }
         let header = self.part_names(key)?.into_iter().find(|name| writer_of(name) == SUPERVISOR);
         let Some(path) = header.map(|name| self.live_folder(key).join(name)) else { return Ok(Control::default()) };
         let parse =
             |bytes: Vec<u8>| serde_json::from_slice(&bytes).map_err(|error| StoreError::reading(&path)(error.into()));
-        file::bytes(&path)?.map_or(Ok(Control::default()), parse)
+        file::bytes(&path, self.uid)?.map_or(Ok(Control::default()), parse)
     }
 
     /// The reports of all watchers but these, merged.
@@ -111,7 +115,7 @@ impl Store {
                 if done.contains(&writer) {
                     continue;
                 }
-                let Some(mut part) = file::read(&folder.join(&name))? else {
+                let Some(mut part) = file::read(&folder.join(&name), self.uid)? else {
                     missed = true;
                     continue;
                 };

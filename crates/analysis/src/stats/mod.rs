@@ -4,6 +4,7 @@ mod tally;
 
 use mpi_check_model::record::Record;
 use mpi_check_model::summary::{Summary, is_label};
+use mpi_check_model::text::file_name;
 use mpi_check_model::verdict::Finding;
 use mpi_check_model::{SECOND, hostlist};
 
@@ -30,6 +31,7 @@ pub fn summarize(step: &Record, cause: Option<&Finding>) -> Summary {
         at: end / SECOND,
         partition: label(step.header.job.partition.clone()),
         mpi: label(step.stack_title()),
+        program: label(step.main_setup().map(|setup| file_name(setup.program.title()).to_owned())),
         ranks,
         core_seconds: (cores * end.saturating_sub(step.header.started) as f64 / 1e3).round() / 1e3,
         class: cause.map(|cause| cause.class),

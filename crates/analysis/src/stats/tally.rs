@@ -26,6 +26,10 @@ pub struct Key {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mpi: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub class: Option<Class>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
@@ -81,11 +85,23 @@ impl Tally {
     /// Takes in one user's week, and tells how many of its summaries were left out.
     pub fn add(&mut self, week: &str, uid: u32, summaries: Vec<Summary>) -> u64 {
         let (mut kinds, mut names, mut skipped) = (HashSet::new(), 0, 0);
-        for Summary { partition, mpi, core_seconds, class, code, first_node, nodes, points_to_node, slow, .. } in
-            summaries
+        for Summary {
+            partition,
+            mpi,
+            program,
+            core_seconds,
+            class,
+            code,
+            first_node,
+            nodes,
+            points_to_node,
+            slow,
+            ..
+        } in summaries
         {
             let counts = class.is_some_and(|class| node_can_cause(class, code.as_deref().unwrap_or_default()));
-            let key = Key { week: Some(week.to_owned()), partition, mpi, class, code };
+            let key =
+                Key { week: Some(week.to_owned()), partition, mpi, user: Some(uid.to_string()), program, class, code };
             if !kinds.contains(&key) && (kinds.len() == MOST_KINDS || !kinds.insert(key.clone())) {
                 skipped += 1;
                 continue;

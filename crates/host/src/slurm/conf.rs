@@ -45,6 +45,12 @@ impl SlurmConf {
         setting.map(|(_, value)| value.as_str()).filter(|value| !value.is_empty())
     }
 
+    /// Whether users may not see each other's jobs.
+    pub fn hides_jobs(&self) -> bool {
+        self.get("PrivateData")
+            .is_some_and(|kinds| ["job", "usage", "all"].iter().any(|it| kinds.to_lowercase().contains(it)))
+    }
+
     fn take(&mut self, text: &str, files: &mut usize) {
         let uncommented: Vec<&str> =
             text.lines().map(|line| line.split('#').next().unwrap_or(line).trim_end()).collect();

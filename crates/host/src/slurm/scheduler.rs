@@ -51,23 +51,24 @@ impl Scheduler {
         Scheduler { cluster: cluster.to_owned(), ..self.clone() }
     }
 
-    fn run(&self, name: &str, arguments: &[&str]) -> Result<String> {
+    pub(super) fn run(&self, name: &str, arguments: &[&str]) -> Result<String> {
         let program = self.folder.as_ref().map(|folder| folder.join(name)).filter(|path| path.exists());
         let mut command = Command::new(program.unwrap_or_else(|| name.into()));
-        let reply = ask(command.args(arguments).env_clear().envs(&self.environment), TIMEOUT);
+        let reply =
+            ask(command.args(arguments).env_clear().envs(&self.environment).env("SLURM_TIME_FORMAT", "%s"), TIMEOUT);
         let reply = reply.with_context(|| format!("cannot start {name}"))?;
         ensure!(reply.succeeded, "{name} {} failed: {}", arguments.join(" "), reply.complaint());
         Ok(reply.stdout)
     }
 
     /// `--clusters` needs the accounting database, so it is given only for another cluster.
-    fn ask(&self, name: &str, arguments: &[&str]) -> Result<String> {
+    pub(super) fn ask(&self, name: &str, arguments: &[&str]) -> Result<String> {
         let is_local = self.cluster.is_empty() || self.local_cluster()?.eq_ignore_ascii_case(&self.cluster);
         let other = (!is_local).then(|| format!("--clusters={}", self.cluster));
         self.run(name, &[other.as_deref().as_slice(), arguments].concat())
     }
 
-    fn local_cluster(&self) -> Result<String> {
+    pub(super) fn local_cluster(&self) -> Result<String> {
         if let Some(name) = conf::cluster_name(&self.environment) {
             return Ok(name);
         }
@@ -92,21 +93,22 @@ impl Scheduler {
         Ok(Some(JobInfo((*own.or(jobs.first()).context("scontrol showed no job")?).to_owned())))
     }
 
-    /// A job's state, folder and output file from the accounting database, which knows the file from Slurm 24.05 on.
-    pub fn accounted(&self, job: &str) -> Result<Option<[String; 3]>> {
-        let row = |format: &str| self.ask("sacct", &["-n", "-X", "-P", "-j", job, "--format", format]);
-        let text = row("State,WorkDir,StdOut").or_else(|_| row("State,WorkDir"))?;
-        let mut fields = text.lines().take(1).flat_map(|line| line.split('|')).map(str::to_owned);
-        Ok(fields.next().zip(fields.next()).map(|(state, folder)| [state, folder, fields.next().unwrap_or_default()]))
-    }
-
     /// Whether a step, or with `None` the job, still runs.
     pub fn is_running(&self, job: &str, step: Option<&str>) -> Result<bool> {
         let is_active = |info: &JobInfo| ["RUNNING", "SUSPENDED", "STOPPED", "RESIZING"].contains(&info.state());
         let Some(info) = self.job(job)?.filter(is_active) else { return Ok(false) };
         let Some(step) = step else { return Ok(true) };
         // Without --all, squeue leaves out hidden partitions.
-        let steps = self.ask("squeue", &["--all", "--noheader", "--me", "--steps", "--format=%i"])?;
+        let steps = self.ask(
+            "squeue",
+            &[
+                "--all",
+                "--noheader",
+                &format!("--user={}", info.owner().context("the job has no user")?),
+                "--steps",
+                "--format=%i",
+            ],
+        )?;
         let mut names = steps.lines().filter_map(|line| line.trim().rsplit_once('.'));
         Ok(names.any(|(its_job, its_step)| its_step.split('+').next() == Some(step) && info.goes_by(its_job)))
     }
@@ -153,6 +155,11 @@ impl JobInfo {
     /// A field that has a line to itself, and may hold spaces.
     pub fn path(&self, name: &str) -> Option<&str> {
         self.0.lines().find_map(|line| line.trim_start().strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// From `UserId=alice(1001)`, which starts a line, so that a job's name cannot pose as it.
+    pub fn owner(&self) -> Option<u32> {
+        self.path("UserId")?.split(['(', ')']).nth(1)?.parse().ok()
     }
 
     pub fn state(&self) -> &str {

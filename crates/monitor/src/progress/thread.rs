@@ -168,10 +168,13 @@ impl ThreadWatch {
     fn only_polls(&mut self, earlier: Option<Call>, stack: &Stack, look: &mut Look) -> bool {
         let Some(mut call) = Call::on(stack) else { return false };
         let looping = &stack.frames[self.seen.varying + 1..];
-        let mut digests = Vec::from_iter(call.digest);
+        let (mut digests, mut was_missed) = (Vec::from_iter(call.digest), false);
         for _ in 0..POLLING_LOOKS {
+            let Ok(again) = look.process.stack(self.id) else { return false };
             // On a crowded node it may not get a CPU in time to be seen.
-            let Ok(again) = look.process.stack(self.id) else { continue };
+            if again.frames.is_empty() && !std::mem::replace(&mut was_missed, true) {
+                continue;
+            }
             let state = if again.was_asleep() { ThreadState::Asleep } else { ThreadState::Running };
             match Activity::of(&Thread { frames: again.frames.clone(), state, ..Thread::default() }) {
                 Activity::Polling => digests.extend(Call::on(&again).and_then(|call| call.digest)),

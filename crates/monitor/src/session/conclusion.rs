@@ -8,7 +8,7 @@ use mpi_check_host::slurm::Scheduler;
 use mpi_check_model::config::Config;
 use mpi_check_model::hostlist;
 use mpi_check_model::record::{Ending, Exit, Record, Stop};
-use mpi_check_model::verdict::{Finding, Verdict};
+use mpi_check_model::verdict::{Class, Finding, Verdict};
 use mpi_check_protocol::Mode;
 use mpi_check_store::Store;
 
@@ -87,10 +87,21 @@ pub fn judge<'s>(record: &Record, said: &[String], signatures: impl Fn() -> &'s 
         && record.nodes.iter().all(|node| node.leftovers.is_empty())
         && record.groups().all(|(_, group)| !group.status.is_failure());
     let lacks_its_mpi = problems.iter().any(|seen| seen.code == launch::code::NO_LIBRARY);
-    if is_spotless || (record.workload().is_none() && !lacks_its_mpi && said.is_empty()) {
+    let is_parallel = record.workload().is_some() || lacks_its_mpi || !said.is_empty();
+    if is_spotless || !(is_parallel || record.is_batch() && !record.is_bare_script()) {
         return Judged::default();
     }
     let mut verdict = diagnose::explain_step(record, false, signatures());
+    if !is_parallel {
+        // Slurm itself tells of a cancellation and the time limit, and a script's last line need not be its reason.
+        let is_news = |cause: &Finding| {
+            !matches!(cause.class, Class::Cancelled | Class::TimeLimit | Class::Unknown)
+                && cause.code != "nonzero-exit"
+                && (cause.code != "program-error" || cause.lines > 0)
+        };
+        let cause = verdict.cause.clone();
+        return Judged { verdict: cause.as_ref().is_some_and(is_news).then_some(verdict), cause, refusal: Vec::new() };
+    }
     // A batch script fails for many reasons, which its launches have told; only a parallel program of its own counts.
     let ran_well = |exit: Option<Exit>| exit.is_some_and(|exit| !exit.is_failure());
     verdict.cause.take_if(|_| record.is_batch() && record.groups().any(|(_, group)| ran_well(group.status.inner_exit)));

@@ -156,6 +156,11 @@ impl Host {
         Ok(())
     }
 
+    pub fn may_tell_a_failure(&self) -> bool {
+        let sessions = self.sessions();
+        sessions.so_far.has_failed || !sessions.running.is_empty()
+    }
+
     /// The launches are over with the task that started them. Waits for their verdicts, and says how they went in all.
     pub fn end_all(&self, deadline: Instant) -> Concluded {
         let sessions = self.sessions();

@@ -14,7 +14,18 @@ pub fn summarize(step: &Record, cause: Option<&Finding>, store: &Store, config: 
     if let Some(cause) = cause.filter(|_| config.syslog) {
         debug::syslog(libc::LOG_NOTICE, &line(step, cause, &summary, uid)).or_log("nothing goes to syslog");
     }
-    user::journal(store, config).append(uid, &summary).or_log("the step is missing from stats");
+    let public = user::journal(store, config);
+    if config.store.is_none() {
+        public.append(uid, &summary).or_log("the step is missing from stats");
+        return;
+    }
+    store.create_private_summaries().or_log("there is no folder for summaries");
+    user::private_journal(store, config).append(uid, &summary).or_log("the step is missing from the staff's stats");
+    let shared = match user::are_jobs_private().unwrap_or(step.slurm_job().is_some()) {
+        true => public.hide(uid),
+        false => public.append(uid, &Summary { program: None, ..summary }),
+    };
+    shared.or_log("the site's summaries are not up to date");
 }
 
 fn line(step: &Record, cause: &Finding, summary: &Summary, uid: u32) -> String {

@@ -1,10 +1,10 @@
-//! The end of a batch script, which gets a record where it says something that those of its launches do not.
+//! The end of a batch script, which gets a record where it says something that those of its launches, if any, do not.
 
 use std::time::Instant;
 
 use anyhow::Result;
-use mpi_check_model::record::Ending;
-use mpi_check_protocol::now;
+use mpi_check_model::record::{Ending, Exit};
+use mpi_check_protocol::{Mode, now};
 
 use super::assignment::Assignment;
 use super::report::Report;
@@ -13,6 +13,9 @@ use crate::session::{Concluded, Plan, Target};
 pub fn prepare(report: &mut Report, assignment: &Assignment, has_launched: bool) {
     let tasks = assignment.first_task.environment.get("SLURM_NTASKS").filter(|_| !has_launched);
     report.facts.header.job.unused_tasks = tasks.and_then(|count| count.parse().ok());
+    // A launch that has failed, or is about to be concluded, tells why. If there is none, only the script can.
+    let has_failed = report.ranks.iter().any(|script| script.status.exit.is_some_and(Exit::is_failure));
+    report.wanted |= has_failed && assignment.mode != Mode::Off && !assignment.host.may_tell_a_failure();
     if !assignment.config.capture {
         report.ranks.iter_mut().for_each(|script| script.files = Default::default());
     }

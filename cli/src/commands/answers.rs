@@ -1,0 +1,68 @@
+//! The hidden commands by which one of ours asks about a single user.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use mpi_check_analysis::logs::Signatures;
+use mpi_check_host::user::own_id;
+use mpi_check_model::record::JobSpec;
+use mpi_check_monitor::user;
+use mpi_check_protocol::{SECOND, now};
+
+use super::{Context, explain_array, explain_job};
+use crate::render;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Whether the user has a record of the job.
+    #[command(hide = true)]
+    Holds { job: JobSpec },
+    /// The user's private summaries, by week.
+    #[command(hide = true)]
+    Summaries { weeks: Option<u32> },
+    /// What the job's own user is to be told: in full for a mail, or as one line.
+    #[command(hide = true)]
+    Verdict {
+        job: JobSpec,
+        #[arg(long)]
+        line: bool,
+    },
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        let mut jobs = context.jobs()?;
+        jobs.may_open_files = context.user.get() == own_id();
+        match self {
+            Command::Holds { job } => render::print(&[(!jobs.store.find(&job, None)?.is_empty()).to_string()])?,
+            Command::Summaries { weeks } => {
+                let mut all = Vec::new();
+                user::private_journal(&jobs.store, &context.config).read(
+                    now() / SECOND,
+                    weeks,
+                    |week, uid, summaries| {
+                        all.extend((uid == context.user.get()).then(|| (week.to_owned(), summaries)));
+                        0
+                    },
+                )?;
+                render::print(&[serde_json::to_string(&all)?])?;
+            }
+            Command::Verdict { job, .. } if jobs.keys(&job)?.is_empty() => {}
+            Command::Verdict { job, line } => {
+                let signatures = Signatures::load(&context.config)?;
+                if let Some(array) = explain_array::explain(&job, &jobs, &signatures)?.filter(|_| !line) {
+                    render::array::print(&array)?;
+                } else if let Some(explained) = explain_job::explain(&job, &jobs, &signatures)? {
+                    match explained.verdict.cause.as_ref().filter(|_| line) {
+                        Some(cause) => {
+                            render::print(&[format!("class={} code={} {}", cause.class, cause.code, cause.summary)])?
+                        }
+                        None if line => {}
+                        None => render::verdict::print(&explained.subject, &explained.verdict)?,
+                    }
+                }
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

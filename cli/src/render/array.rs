@@ -1,0 +1,125 @@
+//! The verdict on an array, as data and as a table.
+
+use std::io;
+
+use mpi_check_model::rankset::RankSet;
+use mpi_check_model::text::count;
+use mpi_check_model::verdict::{Class, Finding, Outcome, Verdict};
+use serde::Serialize;
+
+use super::table;
+
+/// Tasks are numbered and written as ranks are.
+#[derive(Serialize)]
+pub struct Array {
+    job: String,
+    /// Tasks that end well may leave no record, so they are counted only while Slurm knows them.
+    tasks: Option<u64>,
+    ok: u64,
+    unfinished: u64,
+    /// The commonest first.
+    pub causes: Vec<CauseRow>,
+    /// For `--array=`.
+    resubmit: RankSet,
+}
+
+#[derive(Serialize)]
+pub struct CauseRow {
+    class: Class,
+    code: String,
+    pub tasks: RankSet,
+    /// That of its first task.
+    pub summary: String,
+    #[serde(skip)]
+    pub verdict: Option<Verdict>,
+}
+
+impl CauseRow {
+    pub fn of(cause: &Finding) -> CauseRow {
+        CauseRow::new(cause.class, &cause.code, cause.summary.clone())
+    }
+
+    pub fn without_record(state: &str) -> CauseRow {
+        let (class, code) = match state.split(' ').next() {
+            Some("CANCELLED") => (Class::Cancelled, "cancelled"),
+            Some("PREEMPTED") => (Class::Cancelled, "preempted"),
+            Some("TIMEOUT") => (Class::TimeLimit, "time-limit"),
+            Some("OUT_OF_MEMORY") => (Class::OutOfMemory, "oom-kill"),
+            Some("NODE_FAIL") => (Class::NodeFailure, "node-failure"),
+            _ => (Class::Unknown, "unknown"),
+        };
+        CauseRow::new(class, code, format!("Slurm says {state}, and there is no record"))
+    }
+
+    fn new(class: Class, code: &str, summary: String) -> CauseRow {
+        CauseRow { class, code: code.to_owned(), tasks: RankSet::default(), summary, verdict: None }
+    }
+}
+
+impl Array {
+    pub fn new(job: &str, is_counted: bool) -> Array {
+        let (tasks, causes, resubmit) = (is_counted.then_some(0), Vec::new(), RankSet::default());
+        Array { job: job.to_owned(), tasks, ok: 0, unfinished: 0, causes, resubmit }
+    }
+
+    pub fn add(&mut self, task: u32, outcome: Outcome, cause: Option<CauseRow>) {
+        self.tasks.iter_mut().for_each(|tasks| *tasks += 1);
+        match outcome {
+            Outcome::Ok => self.ok += 1,
+            Outcome::Running | Outcome::Unknown => self.unfinished += 1,
+            Outcome::Failed => {
+                let row = cause.unwrap_or_else(|| {
+                    CauseRow::new(Class::Unknown, "unknown", "the evidence does not say why".into())
+                });
+                let at = self.causes.iter().position(|known| known.code == row.code).unwrap_or(self.causes.len());
+                self.causes.extend((at == self.causes.len()).then_some(row));
+                self.causes[at].tasks.insert(task);
+            }
+        }
+    }
+
+    pub fn finish(&mut self) {
+        self.causes.sort_by_key(|row| std::cmp::Reverse(row.tasks.len()));
+        self.resubmit = RankSet::union(self.causes.iter().map(|row| &row.tasks));
+    }
+
+    /// That of the commonest cause, with the outcome of the whole array.
+    pub fn verdict(&self) -> Verdict {
+        let outcome = match self.unfinished {
+            _ if !self.causes.is_empty() => Outcome::Failed,
+            0 => Outcome::Ok,
+            _ => Outcome::Running,
+        };
+        let (also, fallout, harmless, history, cause, efficiency) = Default::default();
+        let plain = Verdict { outcome, complete: true, cause, also, fallout, harmless, history, efficiency };
+        Verdict { outcome, ..self.causes.iter().find_map(|row| row.verdict.clone()).unwrap_or(plain) }
+    }
+}
+
+pub fn print(array: &Array) -> io::Result<()> {
+    let Array { job, tasks, ok, unfinished, causes, resubmit } = array;
+    let failed =
+        tasks.map_or(count(resubmit.len(), "task"), |all| format!("{} of {}", resubmit.len(), count(all, "task")));
+    let others = [(*ok, "ended well"), (*unfinished, "have not ended")].into_iter().filter(|(number, _)| *number > 0);
+    let others: String =
+        others.filter(|_| tasks.is_some()).map(|(number, what)| format!(", {number} {what}")).collect();
+    let mut lines = vec![format!("array {job}: {failed} failed{others}")];
+    if let Some(first) = causes.first().and_then(|row| row.tasks.first()) {
+        let cells = |row: &CauseRow| {
+            let tasks = row.tasks.to_string();
+            let tasks = tasks
+                .get(..24)
+                .and_then(|start| start.rsplit_once(','))
+                .map_or(tasks.clone(), |(start, _)| format!("{start},…"));
+            vec![row.tasks.len().to_string(), tasks, row.code.clone(), row.summary.clone()]
+        };
+        lines.extend(
+            table::lines(&["FAILED", "TASKS", "CODE", "THE FIRST OF THEM"], causes.iter().map(cells))
+                .iter()
+                .map(|row| format!("  {row}")),
+        );
+        lines.push(format!("To submit them again: --array={resubmit}"));
+        lines.push(format!("For one task and its fix: mpi-check explain {job}_{first}"));
+    }
+    super::print(&lines)
+}
