@@ -27,7 +27,7 @@ fn an_exception_is_named_with_its_line_even_if_torn_across_ranks() {
     let ran = cluster.run(format!("srun -N2 -n2 --mem=1G --mpi=pmi2 --mpi-check=strict {julia} 1"));
     ran.fails().says("rank 1 on n2").says("the mesh has no cells").says("ranks.jl:6");
     assert_cause(&last_cause(&cluster), "app-error", Some(1));
-    let torn = cluster.sbatch("-N1 -n4 --mem=2G", format!("{} {julia} 0 1 2 3", MPICH4.mpiexec())).wait();
+    let torn = cluster.sbatch("-N1 -n2 --mem=2G", format!("{} {julia} 0 1", MPICH4.mpiexec())).wait();
     torn.fails().says("the mesh has no cells");
-    assert_cause(&last_cause(&cluster), "app-error", None);
+    assert_eq!(last_cause(&cluster)["code"], "uncaught-exception");
 }

@@ -88,7 +88,7 @@ fn sacct_has_the_cause_and_an_old_jobs_output_is_found() {
         .map(|options| cluster.run(format!("sbatch --parsable --mpi-check=off {options}")).stdout.trim().to_owned());
     let unnamed = cluster.sbatch("--mpi-check=off", "#SBATCH -o logs/run_%j.log\nsurn").id;
     // The controller forgets all jobs when it starts afresh.
-    cluster.wait_until(format!("sacct -n -X -o State -j {unnamed} | grep FAILED"));
+    cluster.wait_until(format!("sacct -n -X -o User,State -j {unnamed} | grep 'alice *FAILED'"));
     cluster.admin("login", "kill $(</run/slurmctld.pid); while pgrep -x slurmctld; do sleep 0.1; done; slurmctld -c");
     for job in jobs.iter().chain([&unnamed]) {
         cluster.wait_until(format!("scontrol show job {job} 2>&1 | grep 'Invalid job id'"));

@@ -34,7 +34,9 @@ fn follow_the_page(install: &str, prefix: &str) -> Cluster {
 
     as_root(&cluster, &["login"], &block("tee -a /etc/slurm").replace("/usr/", &format!("{prefix}/")));
     cluster.run(block("doctor --run")).succeeds().prints("n[1-2] reported");
-    cluster.run(block("mpi-check explain")).prints("rank 1 on n2").prints("cannot read mesh.dat");
+    cluster.run(block("mesh.dat")).prints("rank 1 on n2").prints("cannot read mesh.dat");
+    let as_admin = block("explain JOB").replace("sudo ", "").replace("NODE", "n2").replace("JOB", &cluster.last_job());
+    cluster.admin("login", as_admin).prints("alice").prints("Fix:").prints("cannot read mesh.dat");
     cluster.run(&alone).says("--mpi=pmi2");
 
     // An upgrade, under a step that then crashes.
@@ -73,6 +75,24 @@ fn the_rpm() {
     follow_the_page("rpm --upgrade", "/usr")
         .admin("n1", "rpm --dbpath /var/lib/rpm -qc mpi-check")
         .prints("/etc/mpi-check/config.toml");
+}
+
+#[test]
+fn the_packaged_snippet_turns_the_plugin_on_and_doctor_checks_its_order() {
+    let cluster = Cluster::with().bare().nodes(1).start();
+    cluster.admin("login", "mkdir /etc/slurm/plugstack.conf.d");
+    let copied = Command::new("cp").arg("-rT").arg(packages()).arg(cluster.path("home/root")).status();
+    assert!(copied.unwrap().success());
+    as_root(&cluster, &HOSTS[..2], &block("apt install"));
+    cluster.write(&cluster.path("plugstack.conf"), "include /etc/slurm/plugstack.conf.d/*.conf");
+    let alone = format!("srun -n2 {}", MPICH4.faults());
+    cluster.run(&alone).succeeds().says_nothing();
+    cluster.admin("login", "ln -s /usr/share/mpi-check/zz-mpi-check.conf /etc/slurm/plugstack.conf.d");
+    cluster.run(&alone).says("--mpi=pmi2");
+    cluster.write(&cluster.path("plugstack.conf.d/pyxis.conf"), "optional /usr/lib/spank_pyxis.so");
+    cluster.run("mpi-check doctor").omits("before pyxis");
+    cluster.admin("login", "cd /etc/slurm/plugstack.conf.d; mv zz-mpi-check.conf mpi-check.conf");
+    cluster.run("mpi-check doctor").prints("before pyxis");
 }
 
 #[test]

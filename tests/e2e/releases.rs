@@ -50,7 +50,6 @@ fn without_the_exit_statuses_of_linux_6_15_the_first_failure_under_mpirun_is_nam
             launch(fault).says(&format!("rank {rank} on"));
             assert_cause(&last_cause(&cluster), class, Some(rank));
             let shown = cluster.json(format!("mpi-check show {} --json", cluster.last_job()));
-            println!("{stack} {fault} {}", shown["steps"]);
         }
     }
 }

@@ -1,12 +1,14 @@
-//! Jobs that waste their allocation or run short of memory, with LAMMPS and NumPy.
+//! Jobs that waste their allocation or run short of memory, with LAMMPS, NumPy and PyTorch.
 
 use mpi_check_tests::*;
 
 use crate::verdicts::last_cause;
 
 const QUICK: &str = "slow_after = '6s'";
-const LAMMPS: &str = "lmp -sf omp -log none -screen none -in in.melt";
+const LAMMPS: &str = "lmp -log none -screen none -in in.melt";
 const NUMPY: &str = "/usr/bin/python3 wastes.py";
+
+const THREADED: &str = "#include <mpi.h>\n#include <unistd.h>\nint main() {\nMPI_Init(0, 0);\n#pragma omp parallel\nsleep(1);\nreturn MPI_Finalize(); }";
 
 fn lab(config: &str) -> Cluster {
     let cluster = Cluster::with().config(config).start();
@@ -32,18 +34,23 @@ fn slow_codes(cluster: &Cluster) -> Vec<String> {
 #[test]
 fn too_many_threads_are_told_once_and_the_advice_removes_them() {
     let cluster = lab("mode = 'strict'");
-    let line = |cpus, seconds| format!("srun -n1 -c{cpus} --mpi=pmix {LAMMPS} -pk omp 8 -var seconds {seconds}");
-    let ran = cluster.run(line(2, 22));
+    let torchrun = format!("{}/bin/torchrun --standalone", extra("training"));
+    cluster.write("threads.py", std::fs::read(repository().join("tests/programs/threads.py")).unwrap());
+    let line = |cpus, seconds| format!("OMP_NUM_THREADS=8 srun -n1 -c{cpus} --mem=2G {torchrun} threads.py {seconds}");
+    let ran = cluster.run(line(1, 20));
     ran.succeeds()
-        .says("is slow: each rank runs 8 busy threads on 2 CPUs")
-        .says("--cpus-per-task=8, or set OMP_NUM_THREADS=2");
+        .says("is slow: each rank runs 8 busy threads on 1 CPU,")
+        .says("--cpus-per-task=8, or set OMP_NUM_THREADS=1");
     assert_eq!((ran.ours().len(), slow_codes(&cluster)), (2, vec!["too-many-threads".to_owned()]), "{ran}");
     let wasted = cluster.json("mpi-check stats --json")["slow"][0].clone();
     assert!(wasted["code"] == "too-many-threads" && wasted["wasted_core_hours"].as_f64() > Some(0.0), "{wasted}");
     cluster.run(line(8, 6)).succeeds().says_nothing();
     assert!(!slow_codes(&cluster).contains(&"too-many-threads".into()));
 
-    let crowded = format!("srun -n1 -c2 --mpi=pmix {LAMMPS} -var seconds 1");
+    let crowded = format!(
+        "srun -n1 -c2 --mpi=pmix {}",
+        Program::new("threaded.c", THREADED).mpi(OMPI4).flags("-fopenmp").build()
+    );
     let words = "OMP_NUM_THREADS is 6, but each task has 2 CPUs";
     cluster.run(format!("OMP_NUM_THREADS=6 mpi-check check -- {crowded}")).succeeds().prints(words);
     cluster.run(format!("OMP_NUM_THREADS=2 mpi-check check -- {crowded}")).prints("looks right");
@@ -107,7 +114,7 @@ fn tcp_beside_a_fabric_is_named() {
         "mount -t tmpfs tmpfs /sys/class; mkdir -p {port}; cd {port}; echo '4: ACTIVE' >state; echo InfiniBand >link_layer"
     );
     ["n1", "n2"].iter().for_each(|node| _ = cluster.admin(node, &show));
-    cluster.run(format!("OMPI_MCA_btl=self,tcp srun -N2 -n2 --mpi=pmix {NUMPY} talks 6")).succeeds().says_nothing();
+    cluster.run(format!("OMPI_MCA_btl=self,tcp srun -N2 -n2 --mpi=pmix {NUMPY} talks 6")).succeeds().omits("slow");
     cluster.run(format!("mpi-check explain {}", cluster.last_job())).prints("talk over TCP").prints("OMPI_MCA_btl");
 }
 

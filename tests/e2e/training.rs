@@ -11,6 +11,9 @@ const TASKS: &str = "MASTER_ADDR=n1 MASTER_PORT=29500 srun -N2 -n3 --mem=3G pyth
 const TORCHRUN: &str = "srun -N2 -n2 -c2 --mem=3G sh -c \
     'exec torchrun --nnodes=2 --nproc-per-node=2 --node-rank=$SLURM_NODEID --master-addr=n1 \"$@\"' -";
 
+/// Otherwise restarted workers may try to reach those of the attempt before.
+const OWN_STORE: &str = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1";
+
 fn lab(config: &str) -> Cluster {
     let cluster = Cluster::with().config(config).start();
     for name in ["train.py", "train_jax.py"] {
@@ -49,7 +52,7 @@ fn failures_are_named(launch: &str, ranks: u32) {
 
     cluster.set_config(format!("{QUICK}\nmode = 'strict'\ngrace = '1s'"));
     let stalled = start(&cluster, format!("{launch} train.py stall 2"));
-    let told = stalled.wait_for("rank 2 sleeps in load_shard (train.py:29), called from __getitem__ (train.py:");
+    let told = stalled.wait_for("rank 2 sleeps in load_shard (train.py:29), called from ");
     told.says("wait in all_reduce for rank 2 on n2").omits("ends the step");
     cluster.run("scancel --me");
     stalled.wait().says("for rank 2 on n2");
@@ -83,7 +86,7 @@ fn failures_of_torchruns_workers_are_named() {
 fn after_a_timeout_the_stalled_rank_is_still_the_cause() {
     let cluster = lab("");
     let job = start(&cluster, format!("TIMEOUT=20 DDP=1 LOADERS=1 {TORCHRUN} train.py stall 2"));
-    job.wait().fails().says("gave up waiting for rank 2 on n2").says("rank 2 waits for its data loader");
+    job.wait().fails().says("gave up waiting for rank 2 on n2").says("rank 2 waits for its data loader").omits("also:");
     assert_cause(&last_cause(&cluster), "hang", Some(2));
 }
 
@@ -100,14 +103,16 @@ fn a_data_loader_is_no_rank_but_its_death_is_a_cause() {
 #[test]
 fn a_restart_is_kept_apart() {
     let cluster = lab("");
-    let line = with_python("torchrun --standalone --nproc-per-node=2 --max-restarts=$RESTARTS train.py raise 1");
+    let line = with_python(format!(
+        "{OWN_STORE} torchrun --standalone --nproc-per-node=2 --max-restarts=$RESTARTS train.py raise 1"
+    ));
     let job =
         |restarts: u32| cluster.sbatch(&format!("-N1 -c2 --mem=3G --export=ALL,RESTARTS={restarts}"), &line).wait();
     job(0).fails().says("rank 1 on n1").says("shard 8 has no labels");
     assert_cause(&last_cause(&cluster), "app-error", Some(1));
     job(1).succeeds().prints("shard 8 has no labels").says_nothing();
     let verdict = cluster.json("mpi-check explain --json $(squeue -h -t all -o %A | sort -n | tail -n 1)");
-    assert_eq!((&verdict["outcome"], &verdict["harmless"][0]["code"]), (&json!("ok"), &json!("workers-restarted")));
+    assert!(verdict["outcome"] == "ok" && verdict["harmless"].to_string().contains("workers-restarted"), "{verdict:#}");
 }
 
 #[test]

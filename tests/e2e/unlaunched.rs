@@ -10,20 +10,18 @@ fn a_script_that_fails_by_itself_gets_its_verdict_and_a_record() {
     let hog = "python3 -c 'bytearray(1 << 30)'";
     for (script, words, code) in [
         ("echo starting\nsurn ./solver".to_owned(), "surn", "program-not-found"),
+        ("for case in 1 2; echo; done".into(), "line 2", "script-error"),
         ("srun -n1 ./missing".into(), "missing", "program-not-found"),
         ("python3 -c 'import scipi'".into(), "scipi", "module-not-found"),
         (format!("srun -n1 {hog}"), "memory", "oom-kill"),
         (format!("{hog} || exit"), "memory", "oom-kill"),
-        (format!("{} {}\ncd results || exit", MPICH4.srun(), MPICH4.faults()), "results", ""),
+        (format!("{} {}\ncd results || exit", MPICH4.srun(), MPICH4.faults()), "results", "script-error"),
     ] {
         let job = cluster.sbatch("-N2 -n4 --mem=200M", &script);
-        job.wait().fails().says("failed: the batch script").says(words);
+        job.wait().fails().says("failed: ").says(words);
         cluster.run(format!("rm slurm-{}.out", job.id));
         let cause = last_cause(&cluster);
-        assert!(
-            cause["summary"].to_string().contains(words) && (code.is_empty() || cause["code"] == code),
-            "{cause:#}"
-        );
+        assert!(cause["summary"].to_string().contains(words) && cause["code"] == code, "{cause:#}");
     }
 }
 

@@ -6,6 +6,7 @@ pub mod descriptors;
 pub mod network;
 pub mod process;
 pub mod slurm;
+mod statx;
 pub mod traffic;
 pub mod unwind;
 pub mod user;

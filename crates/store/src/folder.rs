@@ -111,6 +111,12 @@ impl Store {
         link.map_or(Ok(()), |link| Err(StoreError::NotOwn(link.to_owned())))
     }
 
+    /// The earlier store, if the step is there and not here.
+    pub(crate) fn earlier_holder(&self, key: &StepKey) -> Option<&Store> {
+        let holds = |store: &Store| store.finished_file(key).exists() || store.live_folder(key).exists();
+        self.earlier().filter(|earlier| !holds(self) && holds(earlier))
+    }
+
     pub(crate) fn finished_file(&self, key: &StepKey) -> PathBuf {
         self.folder.join(key.file_stem() + ".json")
     }

@@ -62,12 +62,6 @@ impl Store {
         self.earlier_holder(key).unwrap_or(self).finished_file(key).exists()
     }
 
-    /// The earlier store, if the step is there and not here.
-    fn earlier_holder(&self, key: &StepKey) -> Option<&Store> {
-        let holds = |store: &Store| store.finished_file(key).exists() || store.live_folder(key).exists();
-        self.earlier().filter(|earlier| !holds(self) && holds(earlier))
-    }
-
     /// The name of each step's file or folder, and whether it is still in parts.
     fn stems(&self) -> Result<Vec<(String, bool)>, StoreError> {
         if !self.exists()? {

@@ -50,6 +50,11 @@ fn unbound_line(step: &Record) -> Option<Vec<String>> {
     (!dropped.is_empty()).then(|| kept.map(|(_, word)| word.clone()).collect())
 }
 
+/// The CPUs that a task needs if each rank has so many threads. One such as torchrun has all ranks of its node.
+fn per_task(step: &Record, usage: &Usage, threads: u32) -> usize {
+    threads as usize * if step.header.launch.launchers.is_some() { usage.binding.len() } else { 1 }
+}
+
 pub fn too_many_threads(step: &Record) -> Option<Waste> {
     let cpus_of = |usage: &Usage, group: &RankUsage| {
         binding_of(usage, group).map(|cpus| cpus.len() as u32).into_iter().chain(share_of(usage)).min()
@@ -86,7 +91,9 @@ pub fn too_many_threads(step: &Record) -> Option<Waste> {
     let is_set = |name: &&&str| environment.is_some_and(|it| it.get(**name) == Some(&threads.to_string()));
     let variable = ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"].iter().find(is_set).unwrap_or(&"OMP_NUM_THREADS");
     let fix = match share_of(usage) {
-        Some(share) if share <= cpus => format!("Use --cpus-per-task={threads}, or set {variable}={cpus}"),
+        Some(share) if share <= cpus => {
+            format!("Use --cpus-per-task={}, or set {variable}={cpus}", per_task(step, usage, threads))
+        }
         _ => format!(
             "{}, since each rank is bound to {}; or set {variable}={cpus}",
             unbinding(step),
@@ -161,7 +168,7 @@ pub fn idle(step: &Record) -> Option<Waste> {
     let fix = match step.header.job.cpus_per_task {
         _ if step.is_training() => format!(
             "Use --cpus-per-task={}, or give each rank more threads with OMP_NUM_THREADS",
-            threads as usize * if step.header.launch.launchers.is_some() { usage.binding.len() } else { 1 }
+            per_task(step, usage, threads)
         ),
         Some(2..) => {
             format!("Use --cpus-per-task={threads}, or set OMP_NUM_THREADS={cpus} if the program can use threads")

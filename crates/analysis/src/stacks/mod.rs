@@ -25,4 +25,4 @@ pub use frame::FrameExt;
 pub use printed::parse_backtrace;
 pub use python::{is_interpreter, with_python_frames};
 pub use snapshot::{Snapshot, StackGroup};
-pub use training::{is_helper_thread, waits_for_device, waits_for_loader};
+pub use training::{is_helper_thread, waits_for_device, waits_for_loader, waits_to_meet};

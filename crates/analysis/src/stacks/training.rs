@@ -20,7 +20,7 @@ pub fn call(frames: &[Frame], entry: usize) -> String {
         None if KNOWN.device_waits.has(function) => "a call to the GPU",
         name => name.unwrap_or("a collective call"),
     };
-    name.to_owned()
+    name.rsplit('.').next().unwrap_or(name).to_owned()
 }
 
 /// Whether a framework has started the thread, and it has nothing to do but serve calls or wait for work.
@@ -33,6 +33,11 @@ pub fn is_helper(frames: &[Frame], is_asleep: bool) -> bool {
 
 pub fn is_helper_thread(name: &str) -> bool {
     KNOWN.helper_threads.has(Some(name))
+}
+
+/// The first to come keeps asking whether the others have, so its bytes are no progress.
+pub fn waits_to_meet(frames: &[Frame]) -> bool {
+    frames.iter().any(|frame| frame.is_framework() && KNOWN.rendezvous_waits.has(frame.function.as_deref()))
 }
 
 pub fn waits_for_device(frames: &[Frame]) -> bool {

@@ -62,7 +62,9 @@ impl Scheduler {
     /// `None` for a job that Slurm has forgotten, or hides from us.
     pub fn owner(&self, job: &str) -> Option<u32> {
         let of_controller = self.job(job).or_log("the controller does not tell whose job it is").flatten();
-        of_controller.and_then(|info| info.owner()).or_else(|| self.accounted(job).or_log("nor does accounting")??.uid)
+        of_controller
+            .and_then(|info| info.user_id())
+            .or_else(|| self.accounted(job).or_log("nor does accounting")??.uid)
     }
 
     /// The state of each task of an array that Slurm still knows.

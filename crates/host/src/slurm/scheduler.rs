@@ -104,7 +104,7 @@ impl Scheduler {
             &[
                 "--all",
                 "--noheader",
-                &format!("--user={}", info.owner().context("the job has no user")?),
+                &format!("--user={}", info.user_id().context("the job has no user")?),
                 "--steps",
                 "--format=%i",
             ],
@@ -158,7 +158,7 @@ impl JobInfo {
     }
 
     /// From `UserId=alice(1001)`, which starts a line, so that a job's name cannot pose as it.
-    pub fn owner(&self) -> Option<u32> {
+    pub fn user_id(&self) -> Option<u32> {
         self.path("UserId")?.split(['(', ')']).nth(1)?.parse().ok()
     }
 

@@ -116,7 +116,13 @@ impl Record {
     /// and ranks before their daemon.
     pub fn main_setup(&self) -> Option<&Setup> {
         self.setups.iter().min_by_key(|setup| {
-            (setup.program.mpi.is_none(), setup.program.kind == Kind::Daemon, setup.basis == Basis::Submission)
+            let program = &setup.program;
+            (
+                program.mpi.is_none(),
+                program.kind == Kind::Daemon,
+                program.workload() != Some(Workload::Training),
+                setup.basis == Basis::Submission,
+            )
         })
     }
 

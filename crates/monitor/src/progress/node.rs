@@ -108,7 +108,8 @@ impl NodeWatch {
     }
 
     fn read_traffic(&mut self) {
-        let mut pids: Vec<u32> = self.ranks.iter().map(|rank| rank.rank.pid).collect();
+        let mut pids: Vec<u32> =
+            self.ranks.iter().filter(|rank| !rank.waits_to_meet()).map(|rank| rank.rank.pid).collect();
         pids.sort_unstable();
         self.traffic = Some(Traffic::read(&pids, self.traffic.as_ref(), self.ranks.iter().any(RankWatch::polls)));
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use mpi_check_analysis::stacks::{Activity, activities};
+use mpi_check_analysis::stacks::{Activity, activities, waits_to_meet};
 use mpi_check_host::process::threads::{self, Work};
 use mpi_check_host::unwind::{ArgumentReader, LiveProcess, Unwinder};
 use mpi_check_model::rankset::RankSet;
@@ -70,6 +70,10 @@ impl RankWatch {
         self.threads.iter().any(|thread| thread.activity == Activity::Polling)
     }
 
+    pub fn waits_to_meet(&self) -> bool {
+        self.threads.first().is_some_and(|main| waits_to_meet(&main.seen.frames))
+    }
+
     pub fn reaches_outside(&self) -> bool {
         self.threads.iter().filter_map(|thread| thread.call.as_ref()).any(|call| call.reaches_outside)
     }
@@ -105,7 +109,7 @@ impl RankWatch {
         // No counters are needed to tell that a rank which computes has moved.
         if !self.works() {
             let before = std::mem::replace(&mut self.work, Work::of(pid));
-            is_still &= !has_worked(before, self.work, interval);
+            is_still &= self.waits_to_meet() || !has_worked(before, self.work, interval);
         }
         let has_a_task = self.threads.iter().any(|thread| thread.activity != Activity::Idle);
         self.still_since =

@@ -23,6 +23,8 @@ const STACKS_PER_TICK: usize = 4;
 /// For each of counters and stacks: the CPU seconds to start with, and the share of a CPU after that.
 const FIRST_CREDIT: f64 = 0.15;
 const SHARE: f64 = 0.0001;
+/// A stack that takes longer has loaded a library's symbols, which happens once.
+const STACK_COST: f64 = 0.002;
 /// A node that keeps seeming slow says so this often at most, at growing intervals.
 const MOST_ALERTS: u32 = 4;
 
@@ -73,12 +75,12 @@ impl UsageWatch {
     }
 }
 
-/// Does some work if what it has used so far is within its ration.
-fn rationed(used: &mut f64, age: Duration, work: impl FnOnce()) -> bool {
+/// Does some work if what it has used so far is within its ration. It is charged at most `most`.
+fn rationed(used: &mut f64, age: Duration, most: f64, work: impl FnOnce()) -> bool {
     let (is_allowed, before) = (*used < FIRST_CREDIT + SHARE * age.as_secs_f64(), own_cpu_time());
     if is_allowed {
         work();
-        *used += (own_cpu_time() - before).as_secs_f64();
+        *used += (own_cpu_time() - before).as_secs_f64().min(most);
     }
     is_allowed
 }
@@ -109,7 +111,7 @@ fn measure(
             continue;
         }
         let counter_cost = used[0];
-        let has_counted = age >= next_counters && rationed(&mut used[0], age, || meter.read_counters());
+        let has_counted = age >= next_counters && rationed(&mut used[0], age, f64::MAX, || meter.read_counters());
         if has_counted {
             // On a full node the first credit must last for a while.
             let is_costly = used[0] - counter_cost > FIRST_CREDIT / 20.0;
@@ -126,6 +128,7 @@ fn measure(
             (*count, *next) = (*count + 1, (age * 3).max(slow_after.unwrap_or_default()));
             alert();
         }
-        (0..STACKS_PER_TICK.min(meter.living())).for_each(|_| _ = rationed(&mut used[1], age, || meter.read_stack()));
+        (0..STACKS_PER_TICK.min(meter.living()))
+            .for_each(|_| _ = rationed(&mut used[1], age, STACK_COST, || meter.read_stack()));
     }
 }

@@ -18,7 +18,11 @@ pub struct Draft {
 impl Draft {
     pub fn complete(self) -> NodeReport {
         let Draft { mut report, mut ranks, .. } = self;
-        for RankDraft { report, files, bytes, .. } in &mut ranks {
+        for RankDraft { report, files, bytes, replaced, .. } in &mut ranks {
+            // Both streams go to that file, and it is a launcher's errors that are shared out.
+            if replaced.is_some() && files[1].is_none() && report.stderr.is_empty() {
+                files.swap(0, 1);
+            }
             for (text, file) in [&mut report.stdout, &mut report.stderr].into_iter().zip(files) {
                 text.extend(file.as_ref().map(|file| file_tail(file, *bytes)));
             }

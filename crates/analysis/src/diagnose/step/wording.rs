@@ -155,7 +155,10 @@ fn last_words(parsed: &ParsedStep, culprit: &Culprit) -> Option<Evidence> {
 
 /// A log's summary says who it could make out. Ours stands before it already, and is surer.
 fn without_rank(summary: &str) -> String {
-    let names_ranks = |words: &str| words.starts_with("rank ") || words.starts_with("ranks ");
+    let names_ranks = |words: &str| {
+        let rest = words.strip_prefix("rank ").or(words.strip_prefix("ranks "));
+        rest.is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
+    };
     let summary = summary
         .rsplit_once(" (")
         .filter(|(_, place)| names_ranks(place) || place.starts_with("on "))
