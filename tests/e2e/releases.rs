@@ -50,6 +50,10 @@ fn without_the_exit_statuses_of_linux_6_15_the_first_failure_under_mpirun_is_nam
             launch(fault).says(&format!("rank {rank} on"));
             assert_cause(&last_cause(&cluster), class, Some(rank));
             let shown = cluster.json(format!("mpi-check show {} --json", cluster.last_job()));
+            let ranks = shown["steps"][0]["ranks"].as_array().unwrap();
+            assert_eq!(ranks.len(), 4, "{shown}");
+            let claims_success = |rank: &&serde_json::Value| rank["exit_code"] == 0;
+            assert_eq!(ranks.iter().find(claims_success), None, "no rank got to its end");
         }
     }
 }

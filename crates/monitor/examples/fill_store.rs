@@ -5,6 +5,7 @@
 //! fill_store STORE TEMPLATE hung NODES        the same, ended while each rank waits for the next
 //! fill_store STORE TEMPLATE gather NODES      the last parts of such a step, sent at once to a supervisor
 //! fill_store STORE TEMPLATE jobs COUNT        that many small jobs
+//! fill_store STORE TEMPLATE array COUNT       the same, as the tasks of array 1
 //! ```
 //!
 //! TEMPLATE is the record of a real step, which lends its program, libraries and variables.
@@ -40,12 +41,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let store = Store::new(Some(Path::new(folder)), Path::new(""), rustix::process::getuid().as_raw());
     let template = mpi_check_store::parse(Path::new(template), &std::fs::read(template)?)?;
     let count: u32 = count.parse()?;
-    if kind != "jobs" {
+    if kind != "jobs" && kind != "array" {
         return large_step(&store, &template, count, kind);
     }
     for job in 1..=count {
         let mut step = template.clone();
         step.header.key.job = job.to_string();
+        step.header.key.aliases.extend((kind == "array").then(|| format!("1_{job}")));
         store.finish(&step.header.key, &step)?;
     }
     Ok(())
