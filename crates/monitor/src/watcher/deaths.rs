@@ -104,8 +104,9 @@ impl Deaths {
         }
         let seen = now();
         let death = |source: u64| {
-            if let Some((watch, signalled)) = self.signals.as_mut().filter(|_| source == SIGNALS) {
-                watch.clear();
+            if let Some((_, signalled)) =
+                self.signals.as_mut().filter(|(watch, _)| source == SIGNALS && watch.has_noticed())
+            {
                 *signalled = seen;
             }
             let pid = source.try_into().ok()?;
