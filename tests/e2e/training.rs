@@ -208,3 +208,29 @@ fn failures_of_jax_are_named() {
     assert_cause(&last_cause(&cluster), "app-error", Some(2));
     assert_eq!(cluster.json("mpi-check list --json")["jobs"][0]["mpi"], "JAX");
 }
+
+#[test]
+fn a_launcher_that_a_task_has_started_gets_one_verdict() {
+    let cluster = lab("");
+    let torchrun = "torchrun --standalone --nproc-per-node=2 train.py raise 1";
+    // DeepSpeed, too, is still there when its launcher has ended.
+    for pause in [0, 3] {
+        let ran = run(&cluster, format!("srun -n1 -c2 --mem=3G sh -c '{torchrun}; sleep {pause}; exit 1'"));
+        assert_eq!(ran.fails().says("train.py:21").stderr.matches("mpi-check: job ").count(), 1, "{ran}");
+        assert_eq!(last_cause(&cluster)["node"], "n1");
+        assert_eq!(cluster.json("mpi-check list --json")["jobs"][0]["program"], "train.py");
+    }
+}
+
+#[test]
+fn a_traceback_that_is_longer_than_the_kept_output_still_has_its_line() {
+    let cluster = lab("");
+    let calls = (0..150).map(|depth| format!("def layer_{depth}():\n    return 1 + layer_{}()\n", depth + 1));
+    let train = std::fs::read_to_string(repository().join("tests/programs/train.py")).unwrap();
+    let deep = format!(
+        "{train}{}def layer_150():\n    raise KeyError(rank)\nif rank == 2:\n    layer_0()\n",
+        String::from_iter(calls)
+    );
+    cluster.write("deep.py", deep);
+    run(&cluster, format!("{TASKS} deep.py")).fails().says("rank 2 on n2").says("at layer_150 (deep.py:");
+}

@@ -81,7 +81,7 @@ pub fn fail_if_run_alone(mut verdict: Verdict) -> Verdict {
 fn conclude(run: &[JudgedStep], state: Option<Outcome>) -> (Outcome, Option<usize>) {
     let find = |wanted: &dyn Fn(&JudgedStep) -> bool| {
         let found = (0..run.len()).filter(|&at| run[at].verdict.cause.is_some() && wanted(&run[at]));
-        found.min_by_key(|&at| !run[at].is_parallel())
+        found.min_by_key(|&at| (!run[at].is_parallel(), run.iter().any(|other| other.has_failed_inside(&run[at]))))
     };
     let launches = || run.iter().filter(|step| !step.record.is_batch());
     let script = run.iter().find(|step| step.record.is_batch());
@@ -150,6 +150,12 @@ impl JudgedStep {
 
     fn is_parallel(&self) -> bool {
         self.record.workload().is_some() && !self.record.is_batch()
+    }
+
+    /// Whether it is a launch that a task of `outer` has started, of which `outer` knows only the output.
+    fn has_failed_inside(&self, outer: &JudgedStep) -> bool {
+        let step = &outer.record.header.key.step;
+        self.verdict.cause.is_some() && self.record.header.key.step != *step && self.record.is_named(step)
     }
 
     fn was_ended_from_outside(&self) -> bool {

@@ -16,8 +16,8 @@ pub fn compare(old: &Record, new: &Record) -> impl Iterator<Item = Difference> {
         |name, value: fn(&Record) -> Option<String>| Difference::of_known(Aspect::Binding, name, [old, new].map(value));
     [
         fact("the binding", asked_binding),
-        fact("the ranks' CPUs", seen_binding),
-        fact("the busy threads of a rank", threads),
+        fact("the placement", seen_binding),
+        fact("a rank's number of busy threads", threads),
         run_time(old, new),
     ]
     .into_iter()

@@ -45,7 +45,9 @@ fn traceback(lines: &[Line], at: usize) -> Vec<usize> {
     let before = || (at.saturating_sub(REACH)..at).rev().filter(own);
     // An earlier, different exception ends the search, so that a traceback that was survived is left out.
     let is_part = |index: &usize| is_header(index) || lines[*index].body().starts_with(' ');
-    let Some(nearest) = before().find(is_header) else { return vec![at] };
+    // A traceback through a large framework is longer than the tail that is kept of it.
+    let first_frame = || before().take_while(is_part).filter(|&index| lines[index].flat.starts_with("File \"")).last();
+    let Some(nearest) = before().find(is_header).or_else(first_frame) else { return vec![at] };
     let is_clean = (nearest..at).filter(own).all(|index| is_part(&index)) && lines[nearest].flat == TRACEBACK;
     let start = before().take_while(is_part).filter(is_header).last().filter(|_| is_clean);
     let start = start.unwrap_or_else(|| before().rfind(is_header).unwrap_or(nearest));

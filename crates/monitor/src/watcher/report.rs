@@ -321,8 +321,11 @@ impl Report {
         self.facts.sample = self.progress.take().and_then(|progress| progress.last_stall(may_have_given_up));
         self.facts.sample.iter_mut().for_each(|sample| sample.has_outside_peers |= self.has_outside_peers);
         // A script can fail in MPI_Init before it is seen to have loaded MPI at all.
-        let has_told =
-            |rank: &Rank| rank.status.is_failure() && workload_in(&String::from_utf8_lossy(&rank.tails[1])).is_some();
+        let has_told = |rank: &Rank| {
+            let words = String::from_utf8_lossy(&rank.tails[1]);
+            // A launch that it has started may have got the verdict.
+            rank.status.is_failure() && workload_in(&words).is_some() && !words.contains("mpi-check: job ")
+        };
         self.wanted |= self.ranks.iter().any(has_told);
         // The briefest steps must not even look at the store.
         let Header { started, launch, .. } = &self.facts.header;

@@ -281,7 +281,8 @@ pub fn fallout(parsed: &ParsedStep, culprits: &RankSet) -> Option<Observation> {
         format!("{} {}", ranks.phrase(), if ranks.len() == 1 { one } else { several })
     };
     let place = waiting::call(step).map(|call| format!(" in {call}")).unwrap_or_default();
-    let by = if step.header.launch.launcher.is_some() { "the launcher" } else { "Slurm" };
+    let has_launcher = step.header.launch.launcher.is_some() || step.header.launch.launchers.is_some();
+    let by = if has_launcher { "the launcher" } else { "Slurm" };
     let clauses = [
         (!failed.is_empty()).then(|| format!("{} failed afterwards", failed.phrase())),
         (!killed.is_empty()).then(|| match step.stopped() {
