@@ -21,7 +21,8 @@ const MOST_BYTES: usize = 32 << 10;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  MailProg=/usr/bin/mpi-check  In slurm.conf; Slurm then calls it with -s SUBJECT ADDRESS")]
+  MailProg=/usr/bin/mpi-check        In slurm.conf
+  mpi-check mail -s SUBJECT ADDRESS  As Slurm then calls it, with the mail on its input")]
 pub struct Arguments {
     /// What Slurm gives its mail program
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]

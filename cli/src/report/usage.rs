@@ -65,7 +65,7 @@ fn plot(
         .filter(|(_, (points, _))| points.len() > 1)
         .collect();
     let top = all.iter().map(|(_, (_, top))| *top).reduce(f32::max)?.max(1.0);
-    let end = all.iter().filter_map(|(_, (points, _))| Some(points.last()?.0)).reduce(f32::max)?.clamp(0.1, 1e12);
+    let end = groups.iter().filter_map(|(usage, _)| usage.times.last().copied()).reduce(f32::max)?.clamp(0.1, 1e12);
     let line = |(label, (points, _)): (String, (Points, f32))| Line {
         label,
         points: points.into_iter().map(|(time, value)| (time / end, value / top)).collect(),
