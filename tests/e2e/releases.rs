@@ -45,9 +45,10 @@ fn without_the_exit_statuses_of_linux_6_15_the_first_failure_under_mpirun_is_nam
             cluster.sbatch("-N2 --ntasks-per-node=2", line).wait()
         };
         launch("").succeeds().says_nothing();
-        for (fault, class) in [("kill 3", "rank-crash"), ("segv 1", "rank-crash"), ("exit 2", "app-error")] {
+        for (fault, class) in [("kill 3", "rank-crash"), ("segv 1", "rank-crash"), ("abort 2", "app-error")] {
             let rank = fault[fault.len() - 1..].parse().unwrap();
-            launch(fault).says(&format!("rank {rank} on"));
+            launch(fault).says(&format!("rank {rank} "));
+            assert_eq!(last_cause(&cluster)["node"], format!("n{}", rank / 2 + 1));
             assert_cause(&last_cause(&cluster), class, Some(rank));
             let shown = cluster.json(format!("mpi-check show {} --json", cluster.last_job()));
             let ranks = shown["steps"][0]["ranks"].as_array().unwrap();

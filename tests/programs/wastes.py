@@ -11,7 +11,7 @@ world, started, kept = MPI.COMM_WORLD, time.monotonic(), []
 matrix = numpy.ones((300, 300))
 while not world.bcast(time.monotonic() - started > seconds):
     age = time.monotonic() - started
-    for _ in range(40 if kind == "uneven" and world.rank == 1 else 1):
+    for _ in range(400 if kind == "uneven" and world.rank == 1 else 1):
         numpy.sin(matrix)
     # 12 MiB a second: for ever in a leak, and otherwise for a while.
     if world.rank == 1 and (kind == "leak" or (kind == "allocates" and age < 6)):

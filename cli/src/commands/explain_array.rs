@@ -67,7 +67,8 @@ pub fn explain(spec: &JobSpec, jobs: &Jobs, signatures: &Signatures) -> anyhow::
         array.add(task, verdict.outcome, verdict.cause.as_ref().map(CauseRow::of));
     }
     for (task, state) in unrecorded {
-        array.add(task, outcome_of(&state).unwrap_or(Outcome::Running), Some(CauseRow::without_record(&state)));
+        let outcome = outcome_of(&state).unwrap_or(Outcome::Running);
+        array.add(task, outcome, (outcome == Outcome::Failed).then(|| CauseRow::without_record(&state)));
     }
     array.finish();
     // Its numbers may be those of a like task, so the one that is quoted is explained by itself.

@@ -21,6 +21,9 @@ pub struct Array {
     pub causes: Vec<CauseRow>,
     /// For `--array=`.
     resubmit: RankSet,
+    /// By Slurm's measure, which a script hides if it goes on after its launch has failed.
+    #[serde(skip)]
+    has_failed: bool,
 }
 
 #[derive(Serialize)]
@@ -59,15 +62,16 @@ impl CauseRow {
 impl Array {
     pub fn new(job: &str, is_counted: bool) -> Array {
         let (tasks, causes, resubmit) = (is_counted.then_some(0), Vec::new(), RankSet::default());
-        Array { job: job.to_owned(), tasks, ok: 0, unfinished: 0, causes, resubmit }
+        Array { job: job.to_owned(), tasks, ok: 0, unfinished: 0, causes, resubmit, has_failed: false }
     }
 
     pub fn add(&mut self, task: u32, outcome: Outcome, cause: Option<CauseRow>) {
         self.tasks.iter_mut().for_each(|tasks| *tasks += 1);
+        self.has_failed |= outcome == Outcome::Failed;
         match outcome {
-            Outcome::Ok => self.ok += 1,
+            Outcome::Ok if cause.is_none() => self.ok += 1,
             Outcome::Running | Outcome::Unknown => self.unfinished += 1,
-            Outcome::Failed => {
+            Outcome::Ok | Outcome::Failed => {
                 let row = cause.unwrap_or_else(|| {
                     CauseRow::new(Class::Unknown, "unknown", "the evidence does not say why".into())
                 });
@@ -86,7 +90,7 @@ impl Array {
     /// That of the commonest cause, with the outcome of the whole array.
     pub fn verdict(&self) -> Verdict {
         let outcome = match self.unfinished {
-            _ if !self.causes.is_empty() => Outcome::Failed,
+            _ if self.has_failed => Outcome::Failed,
             0 => Outcome::Ok,
             _ => Outcome::Running,
         };
@@ -97,7 +101,7 @@ impl Array {
 }
 
 pub fn print(array: &Array) -> io::Result<()> {
-    let Array { job, tasks, ok, unfinished, causes, resubmit } = array;
+    let Array { job, tasks, ok, unfinished, causes, resubmit, .. } = array;
     let failed =
         tasks.map_or(count(resubmit.len(), "task"), |all| format!("{} of {}", resubmit.len(), count(all, "task")));
     let others = [(*ok, "ended well"), (*unfinished, "have not ended")].into_iter().filter(|(number, _)| *number > 0);

@@ -176,6 +176,11 @@ fn printed(parsed: ParsedStep, found: Option<&Observation>, outcome: Outcome, ha
     // They come after the cause, whatever their place in their own texts.
     for seen in &mut observations {
         seen.order += 1;
+        // Where the kernel tells no exits, only the text names the rank.
+        if let Some(rank) = seen.ranks.first().filter(|_| seen.ranks.len() == 1 && seen.nodes.is_empty()) {
+            seen.nodes
+                .extend(step.groups().find(|(_, group)| group.ranks.contains(rank)).map(|(node, _)| node.name.clone()));
+        }
         // It is told, since nothing proves that it is unrelated.
         if is_survivable(seen)
             && seen.ranks.without(&had_not_failed).is_empty()
