@@ -42,6 +42,7 @@ fn mark_followers(hits: &mut [Hit]) {
             && (answers_loss || ANSWERED.iter().any(|code| earlier.contains(code)));
         let follows = exits_later
             || answers
+            || (signature.weight == weight::TRANSPORT && earlier.contains("mpi-abort"))
             || (closed && signature.weight < weight::DECISIVE && !signature.closes)
             || signature.after.iter().any(|code| earlier.contains(code.as_str()))
             || (is_survivors && (weight::EXIT..=weight::ABORT).contains(&signature.weight));
