@@ -7,6 +7,8 @@ use mpi_check_tests::*;
 const IMAGE_PLUGIN: &str = r#"#include <slurm/spank.h>
 #include <string.h>
 #include <unistd.h>
+#undef SLURM_VERSION_NUMBER
+#define SLURM_VERSION_NUMBER (YEAR << 16 | MONTH << 8)
 SPANK_PLUGIN(image, 1)
 static char image[4096];
 static int note(int value, const char *argument, int remote) { strncpy(image, argument, sizeof image - 1); return 0; }
@@ -39,7 +41,9 @@ fn the_hosts_files_say_nothing_of_a_container() {
     let runtime =
         "RunTimeQuery=/bin/true\nRunTimeKill=/bin/true\nRunTimeDelete=/bin/true\nRunTimeRun=\"env -C %r ./app\"\n";
     let cluster = Cluster::with().config("mode = 'strict'").file("oci.conf", runtime).start();
-    let plugin = Program::new("image.c", IMAGE_PLUGIN).flags("-shared -fPIC").build();
+    let (year, month) = slurm_release();
+    let plugin =
+        Program::new("image.c", IMAGE_PLUGIN).flags(&format!("-shared -fPIC -DYEAR={year} -DMONTH={month}")).build();
     let plugstack = cluster.path("plugstack.conf");
     cluster.write(&plugstack, format!("{}required {plugin}\n", cluster.read(&plugstack)));
     let (bundle, image) = (cluster.home("bundle"), cluster.home("bundle/root"));

@@ -58,3 +58,25 @@ fn without_the_exit_statuses_of_linux_6_15_the_first_failure_under_mpirun_is_nam
         }
     }
 }
+
+#[test]
+fn a_step_that_outlives_its_srun_is_explained() {
+    let has_option = slurm_release() >= (26, 5);
+    let setup = Cluster::with().config(IMPATIENT);
+    let cluster =
+        if has_option { setup.slurm_conf("SlurmctldParameters=enable_stepmgr\nPrologFlags=Contain") } else { setup }
+            .start();
+    let launch = |fault: &str| {
+        let srun = format!("srun --async -o step.out --mpi=pmix {} {fault}", OMPI4.faults());
+        let script = format!("rm -f step.out; {srun} || exit; until grep -qs . step.out; do sleep 0.2; done; sleep 5");
+        cluster.sbatch("-N2 -n4", script).wait()
+    };
+    if !has_option {
+        launch("").fails().prints("unrecognized option '--async'");
+        return;
+    }
+    launch("").succeeds().says_nothing();
+    assert_eq!(cluster.run("grep -c 'of 4' step.out").stdout, "4\n");
+    launch("segv 2").succeeds();
+    assert_cause(&last_cause(&cluster), "rank-crash", Some(2));
+}
