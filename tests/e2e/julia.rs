@@ -4,12 +4,15 @@ use mpi_check_tests::*;
 
 use crate::verdicts::{IMPATIENT, assert_cause, last_cause};
 
+/// One of its libraries asks for that, which glibc 2.41 refuses by default.
+const STACK_MAY_EXECUTE: &str = "GLIBC_TUNABLES=glibc.rtld.execstack=2";
+
 fn lab() -> (Cluster, String) {
     let cluster = Cluster::with().config(IMPATIENT).start();
     let library = cluster.home(&format!(".julia/artifacts/{}/lib/libmpi.so.12", "0a1b".repeat(10)));
     cluster.write("ranks.jl", std::fs::read(repository().join("tests/programs/ranks.jl")).unwrap());
     cluster.run(format!("install -D /usr/lib/*/libmpich.so.12 {library}")).succeeds();
-    (cluster, format!("{}/bin/julia ranks.jl {library}", extra("julia")))
+    (cluster, format!("env {STACK_MAY_EXECUTE} {}/bin/julia ranks.jl {library}", extra("julia")))
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use mpi_check_host::command::ask;
 use mpi_check_host::user::{self, own_id};
+use mpi_check_model::Environment;
 use mpi_check_model::config::Config;
 use mpi_check_model::logged::Logged;
 use mpi_check_model::record::JobSpec;
@@ -76,7 +77,12 @@ pub fn users(config: &Config) -> BTreeSet<u32> {
 
 /// What one of our commands answers of a user. It runs in a process of its own, as root cannot come back from being one.
 pub fn ask_as(uid: u32, arguments: &[&str]) -> Option<String> {
+    ask_with(&Environment::new(), uid, arguments)
+}
+
+pub fn ask_with(variables: &Environment, uid: u32, arguments: &[&str]) -> Option<String> {
     let mut command = Command::new("/proc/self/exe");
+    command.envs(variables);
     let reply = ask(command.arg(format!("--as-user={uid}")).args(arguments), TIMEOUT).or_log("no answer")?;
     if !reply.succeeded {
         log::debug!("user {uid}: {}", reply.complaint());

@@ -31,7 +31,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         return annotate(&job).map(|()| ExitCode::SUCCESS);
     }
     let mut rest = Command::new("/proc/self/exe");
-    rest.args(["annotate", "--wait"]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    rest.args(["annotate", "--wait"])
+        .envs(&job.environment)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     descriptors::detach(&mut rest).and_then(|()| rest.spawn()).or_log("the job is not annotated");
     Ok(ExitCode::SUCCESS)
 }

@@ -1,5 +1,6 @@
 //! The job of which Slurm's controller tells `mail` and `annotate`, through their environment.
 
+use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,11 @@ pub struct EndedJob {
 
 impl EndedJob {
     pub fn from_environment() -> Option<EndedJob> {
-        let environment = process::own_environment();
+        let mut environment = process::own_environment();
+        if let Some(commands) = controllers_commands() {
+            let path = environment.entry("PATH".into()).or_insert_with(|| "/usr/bin:/bin".into());
+            *path = format!("{}:{path}", commands.display());
+        }
         let (id, uid) = (environment.get("SLURM_JOB_ID")?.clone(), environment.get("SLURM_JOB_UID")?.parse().ok()?);
         Some(EndedJob { id, uid, slurm: Scheduler::on_path(&environment), environment })
     }
@@ -41,8 +46,18 @@ impl EndedJob {
                 !self.slurm.job(&self.id).is_ok_and(|job| job.is_some_and(|job| job.state() == "COMPLETING"))
             });
         }
-        access::ask_as(self.uid, &[&["verdict", name], arguments].concat()).filter(|text| !text.trim().is_empty())
+        access::ask_with(&self.environment, self.uid, &[&["verdict", name], arguments].concat())
+            .filter(|text| !text.trim().is_empty())
     }
+}
+
+/// The controller gives its programs no `PATH`, and many sites keep Slurm in a folder of its own.
+fn controllers_commands() -> Option<PathBuf> {
+    let mut programs =
+        process::ancestors(std::process::id()).filter_map(|stat| process::open(stat.pid.cast_unsigned())?.exe().ok());
+    let controller = programs
+        .find(|program| program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"slurmctld")))?;
+    Some(controller.parent()?.parent()?.join("bin"))
 }
 
 /// Asks ever more rarely, as each time costs the controller a request.
