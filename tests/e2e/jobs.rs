@@ -57,7 +57,8 @@ fn a_script_that_fails_after_its_launch_fails_the_job() {
 fn a_job_that_requeues_itself_and_completes_has_not_failed() {
     let cluster = Cluster::start();
     let requeue = "srun --mpi-check=warn sh -c 'test $SLURM_PROCID != 0 || scontrol requeue $SLURM_JOB_ID; sleep 60'";
-    let job = cluster.sbatch("-n2 --requeue", format!("test -n \"$SLURM_RESTART_COUNT\" || {requeue}; {}", launch("")));
+    let job =
+        cluster.sbatch("-n2 --requeue", format!("test ${{SLURM_RESTART_COUNT:-0}} != 0 || {requeue}; {}", launch("")));
     cluster.wait_until(format!("scontrol show job {} | grep -z 'JobState=PENDING.*Restarts=1'", job.id));
     // MUNGE refuses a second launch within the second in which the first was revoked.
     cluster.admin("login", format!("sleep 2; scontrol update job {} StartTime=now", job.id));

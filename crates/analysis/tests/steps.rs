@@ -69,6 +69,23 @@ fn unknown_exits_under_a_launcher_that_succeeded_are_no_failure() {
 }
 
 #[test]
+fn unknown_exits_under_a_launcher_whose_own_is_unknown_fail_only_by_its_output() {
+    for first in [Exit::Unknown, Exit::Code(0)] {
+        let mut ranks = step(&[(first, 2000, ""), (Exit::Unknown, 2010, ""), (Exit::Unknown, 2020, "")], 0);
+        ranks.ending.as_mut().unwrap().exit = Some(Exit::Unknown);
+        for output in ["", "ERROR: no restart file, so starting afresh\ndone\n"] {
+            let verdict = verdict(&under_mpirun(ranks.clone(), output));
+            assert_eq!((verdict.outcome, verdict.cause), (Outcome::Ok, None), "{first:?} {output}");
+        }
+        let told =
+            "mpirun noticed that process rank 1 with PID 7 on node n1 exited on signal 11 (Segmentation fault).\n";
+        if first == Exit::Unknown {
+            assert_cause(&under_mpirun(ranks, told), "segmentation-fault", Some(1));
+        }
+    }
+}
+
+#[test]
 fn with_unknown_exits_the_order_and_the_launchers_output_decide() {
     let ranks = step(&[(Exit::Unknown, 2100, ""), (Exit::Unknown, 2000, ""), (Exit::Unknown, 2200, "")], 139);
     assert_cause(&under_mpirun(ranks.clone(), ""), "rank-vanished", Some(1));

@@ -35,8 +35,8 @@ fn output_is_unchanged_in_every_mode() {
 fn a_reader_that_closes_the_pipe_or_stalls() {
     let cluster = Cluster::start();
     let lines = [
-        "srun seq 100000 2>/dev/null | head -n 1; echo ${PIPESTATUS[*]}",
-        "srun sh -c 'seq 100000 >&2' 2>&1 | head -n 1; echo ${PIPESTATUS[*]}",
+        "srun seq 3000000 2>/dev/null | head -n 1; echo ${PIPESTATUS[*]}",
+        "srun sh -c 'seq 3000000 >&2' 2>&1 | head -n 1; echo ${PIPESTATUS[*]}",
         "srun head -c 20000000 /dev/zero | (sleep 3; cksum); echo ${PIPESTATUS[*]}",
         // The task is over long before its output is read.
         "srun sh -c 'seq 100000 >&2' 2>&1 | (sleep 3; cksum); echo ${PIPESTATUS[*]}",

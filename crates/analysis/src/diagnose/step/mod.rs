@@ -42,8 +42,12 @@ const SILENT_PROBLEMS: [&str; 6] = [
 /// `is_running` is what the caller knows: a record cannot tell a running step from one whose writers were killed.
 pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) -> Verdict {
     let catalogue = signatures.catalogue();
-    let parsed = ParsedStep::new(step, signatures);
+    let mut parsed = ParsedStep::new(step, signatures);
     let outcome = outcome(step, is_running);
+    if outcome == Outcome::Ok && !shows_trouble(&parsed) {
+        // Before Linux 6.15 even the launcher's exit can be unknown. That alone is no failure.
+        parsed.groups.iter_mut().filter(|group| group.end == End::Vanished).for_each(|group| group.end = End::Clean);
+    }
     let mut problems = launch::judge(&step.header.launch, &step.placements());
     let mut slow: Vec<Observation> = slowness::wastes(step).into_iter().map(|waste| waste.seen).collect();
     // What was measured overrules what a variable suggests.
@@ -101,6 +105,14 @@ fn outcome(step: &Record, is_running: bool) -> Outcome {
     } else {
         Outcome::Unknown
     }
+}
+
+fn shows_trouble(parsed: &ParsedStep) -> bool {
+    let is_fatal = |seen: &Observation| {
+        seen.role == Role::Fallout
+            || (seen.role == Role::Cause && seen.confidence > Confidence::Possible && !is_survivable(seen))
+    };
+    parsed.printed().chain(&parsed.slurm).any(is_fatal) || outside::order_to_end(parsed).is_some()
 }
 
 /// What may keep the processes of a training job from meeting is the cause once they have failed to, and nothing otherwise.
