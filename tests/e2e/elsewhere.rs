@@ -43,7 +43,7 @@ fn the_hosts_files_say_nothing_of_a_container() {
     let cluster = Cluster::with().config("mode = 'strict'").file("oci.conf", runtime).start();
     let (year, month) = slurm_release();
     let plugin =
-        Program::new("image.c", IMAGE_PLUGIN).flags(&format!("-shared -fPIC -DYEAR={year} -DMONTH={month}")).build();
+        Program::new("image.c", IMAGE_PLUGIN).flags(format!("-shared -fPIC -DYEAR={year} -DMONTH={month}")).build();
     let plugstack = cluster.path("plugstack.conf");
     cluster.write(&plugstack, format!("{}required {plugin}\n", cluster.read(&plugstack)));
     let (bundle, image) = (cluster.home("bundle"), cluster.home("bundle/root"));
