@@ -87,6 +87,11 @@ impl RankSet {
         self.without(&self.without(other))
     }
 
+    /// How many ranges it takes to write it.
+    pub fn runs(&self) -> usize {
+        self.ranges.len()
+    }
+
     pub fn contains(&self, rank: u32) -> bool {
         self.ranges.get(self.ranges.partition_point(|range| range.1 < rank)).is_some_and(|range| range.0 <= rank)
     }

@@ -156,8 +156,21 @@ impl Usage {
             }
             usage
         };
-        let nodes = nodes.into_iter().map(|usage| (usage, Vec::new())).collect();
+        let nodes = nodes.into_iter().map(|usage| (usage.without_scatter(), Vec::new())).collect();
         kinds(nodes, MOST_NODE_KINDS, distance, absorb).into_iter().map(unite).collect()
+    }
+
+    /// Noise sorts like ranks into groups at random, and the lists of those would be most of a large record.
+    fn without_scatter(mut self) -> Usage {
+        let is_scattered = |group: &RankUsage| group.ranks.runs() > 4;
+        let mut kept: Vec<RankUsage> = Vec::new();
+        for group in std::mem::take(&mut self.groups) {
+            match kept.iter_mut().find(|it| is_scattered(&group) && is_scattered(it) && it.distance(&group) <= 0.3) {
+                Some(like) => like.ranks = RankSet::union([&like.ranks, &group.ranks]),
+                None => kept.push(group),
+            }
+        }
+        Usage { groups: kept, ..self }
     }
 }
 
@@ -178,6 +191,16 @@ fn kinds<T>(items: Vec<T>, most: usize, distance: impl Fn(&T, &T) -> f32, absorb
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn groups_that_only_noise_has_parted_are_joined_and_an_odd_rank_is_not() {
+        let group =
+            |ranks: RankSet, megabytes: u64| RankUsage { ranks, peak_memory: megabytes << 20, ..RankUsage::default() };
+        let every_other = |first: u32| (first..64).step_by(2).collect();
+        let groups = vec![group(every_other(0), 1000), group(every_other(1), 1150), group(RankSet::one(64), 1200)];
+        let joined = Usage::join(vec![Usage { groups, ..Usage::default() }]);
+        assert_eq!(Vec::from_iter(joined[0].groups.iter().map(|it| it.ranks.to_string())), ["0-63", "64"]);
+    }
 
     fn rank(rank: u32, cpu_seconds: f32) -> RankUsage {
         RankUsage { ranks: RankSet::one(rank), seconds: 100.0, cpu_seconds, ..RankUsage::default() }
