@@ -36,7 +36,8 @@ pub fn correct(step: &Record, text: &str, observations: &mut Vec<Observation>) {
     let is_cut_off = step.header.launch.has_several_tasks()
         && text.contains("MPI_COMM_WORLD")
         && text.lines().any(|line| line.trim_end().ends_with("less than 1"));
-    let is_direct = step.placements().iter().all(|placed| placed.basis == Basis::Node);
+    // Costly in a large step, and hardly any text needs it.
+    let is_direct = || step.placements().iter().all(|placed| placed.basis == Basis::Node);
     observations.retain_mut(|seen| {
         let says_alone = ALONE.contains(&seen.code.as_str());
         if is_cut_off || seen.role != Role::Cause || !(says_alone || seen.code == code::WRONG_ABI) {
@@ -44,7 +45,7 @@ pub fn correct(step: &Record, text: &str, observations: &mut Vec<Observation>) {
         }
         let is_quoted = |words: &str| seen.evidence.iter().any(|quote| quote.text.contains(words));
         let Some((_, argument)) = BAD_ARGUMENTS.iter().find(|(words, _)| is_quoted(words)) else {
-            return !(says_alone && is_direct);
+            return !(says_alone && is_direct());
         };
         let call = failed_call(text).unwrap_or("MPI");
         seen.summary = format!("the program passed {argument} to {call}");
