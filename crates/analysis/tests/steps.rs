@@ -98,6 +98,16 @@ fn with_unknown_exits_the_order_and_the_launchers_output_decide() {
 }
 
 #[test]
+fn a_rank_that_a_launcher_kills_for_anothers_abort_is_not_the_cause() {
+    let abort = "Abort(7) on node 2 (rank 2 in comm 0): application called MPI_Abort(MPI_COMM_WORLD, 7) - process 2\n";
+    for aborter in [KILL, Exit::Unknown] {
+        let ranks = |first| step(&[(KILL, first, ""), (KILL, 5016, ""), (aborter, 5012, "")], 7);
+        assert_cause(&under_mpirun(ranks(5000), abort), "mpi-abort", Some(2));
+        assert_cause(&under_mpirun(ranks(1000), abort), "rank-killed", Some(0));
+    }
+}
+
+#[test]
 fn when_all_are_killed_in_silence_the_exit_code_of_srun_tells_why() {
     let killed = |at| (Exit::Signal(9), at, "");
     for (srun, code, rank) in [(137, "cancelled", None), (7, "mpi-abort", None), (14, "rank-killed", Some(1))] {

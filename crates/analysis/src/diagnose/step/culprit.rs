@@ -94,15 +94,13 @@ pub fn find<'s, 'a>(parsed: &'s ParsedStep<'a>) -> Option<Culprit<'s, 'a>> {
 }
 
 /// Whether a rank that was killed with the rest had asked for that. An error that it printed does not show it.
-fn has_ended_step(parsed: &ParsedStep, group: &RankGroup) -> bool {
+fn has_ended_step(parsed: &ParsedStep, group: &RankGroup, was_aborted_in_silence: bool) -> bool {
     let Some(reason) = group.reason().filter(|_| group.called_abort().is_none()) else { return group.has_spoken() };
     let accused = || parsed.launcher.iter().find(|seen| seen.code == "mpi-abort");
     let has_aborted = || match accused() {
         Some(seen) => seen.ranks.is_empty() || !seen.ranks.common(&group.recorded.ranks).is_empty(),
         // Rank 0 prints much that is about no rank at all.
-        None => {
-            outside::was_aborted_in_silence(parsed) && (parsed.groups.len() == 1 || !group.recorded.ranks.contains(0))
-        }
+        None => was_aborted_in_silence && (parsed.groups.len() == 1 || !group.recorded.ranks.contains(0)),
     };
     !is_survivable(reason) || has_aborted()
 }
@@ -110,7 +108,7 @@ fn has_ended_step(parsed: &ParsedStep, group: &RankGroup) -> bool {
 /// Ranks that crashed in another way than the culprit, before Slurm began to end the step.
 pub fn second<'s, 'a>(parsed: &'s ParsedStep<'a>, first: &Culprit) -> Option<Culprit<'s, 'a>> {
     let stopped_at = parsed.step.ending.as_ref().and_then(|ending| ending.stopped_at);
-    let teardown = slurm_messages::announcement(parsed.step).map(|(at, _)| at).into_iter().chain(stopped_at).min();
+    let teardown = parsed.announcement.map(|(at, _)| at).into_iter().chain(stopped_at).min();
     let is_separate = |group: &&RankGroup| {
         let has_crashed = match group.end {
             End::Faulted(signal::ABORT) => !group.is_victim() && group.called_abort().is_none(),
@@ -132,10 +130,13 @@ fn own_failure<'s, 'a>(
     candidates: &[&'s RankGroup<'a>],
     was_ordered: bool,
 ) -> Option<Culprit<'s, 'a>> {
+    let was_aborted_in_silence = outside::was_aborted_in_silence(parsed);
     let is_own = |group: &&RankGroup| match group.end {
         _ if group.end.is_crash() => true,
         End::Faulted(_) | End::Exited(_) => !group.is_victim(),
-        End::Killed(_) | End::Vanished => has_ended_step(parsed, group) && !group.is_victim() && !was_ordered,
+        End::Killed(_) | End::Vanished => {
+            has_ended_step(parsed, group, was_aborted_in_silence) && !group.is_victim() && !was_ordered
+        }
         End::Running | End::Clean | End::OutOfMemory => false,
     };
     let mut own: Vec<&RankGroup> = candidates.iter().copied().filter(is_own).collect();

@@ -28,14 +28,15 @@ pub fn first<'s, 'a>(parsed: &'s ParsedStep<'a>, candidates: &[&'s RankGroup<'a>
     silent.sort_by_key(|group| group.first);
     let lost = slurm_messages::lost_by_pmix(step);
     let named = silent.iter().find(|group| group.first.map(|(_, rank)| rank) == lost);
-    let singled_out = silent.iter().find(|group| precedes_termination(parsed, group));
+    let terminated = termination(parsed);
+    let singled_out = silent.iter().find(|group| terminated.is_some_and(|at| precedes_termination(group, at)));
     let group = *singled_out.or(named).or(silent.first())?;
     let (at, rank) = group.first?;
     let next = |wanted: &dyn Fn(&RankGroup) -> bool| {
         let deaths = parsed.groups.iter().filter(|group| wanted(group)).flat_map(|group| group.recorded.deaths());
         deaths.filter(|death| death.1 != rank).map(|death| death.0).min()
     };
-    let announced = slurm_messages::announcement(step).map(|(at, _)| at);
+    let announced = parsed.announcement.map(|(at, _)| at);
     let teardown = next(&|group| group.end.is_cut_short()).into_iter().chain(announced).min();
     let lead = if kills_after_first_exit(parsed) { LAG } else { TEARDOWN };
     let stands_alone = singled_out.is_some() || teardown.is_none_or(|teardown| at + lead < teardown);
@@ -54,6 +55,10 @@ pub fn first<'s, 'a>(parsed: &'s ParsedStep<'a>, candidates: &[&'s RankGroup<'a>
     let (groups, confidence) = match group.end {
         // It may have ended well, and the launcher knows of a rank that did not.
         End::Vanished if accused.is_some_and(|seen| !seen.ranks.contains(rank)) => return None,
+        // A launcher answers `MPI_Abort` by killing all ranks, in any order.
+        _ if !stands_alone && accused.is_some_and(|seen| seen.code == "mpi-abort" && !seen.ranks.contains(rank)) => {
+            return None;
+        }
         // Whatever that rank reacted to, it was not this kill.
         _ if next(&|group| group.is_victim()).is_some_and(|reacted| reacted + TEARDOWN < at) => return None,
         // The kills are the answer to an early exit.
@@ -68,14 +73,17 @@ pub fn first<'s, 'a>(parsed: &'s ParsedStep<'a>, candidates: &[&'s RankGroup<'a>
     Some(FirstKill { groups, confidence })
 }
 
+/// When the first rank died of Slurm's SIGTERM.
+fn termination(parsed: &ParsedStep) -> Option<Micros> {
+    let terminated = parsed.groups.iter().filter(|group| group.end == End::Killed(signal::TERMINATE));
+    let (at, _) = terminated.filter_map(|group| group.first).min()?;
+    parsed.step.header.launch.launcher.is_none().then_some(at)
+}
+
 /// Slurm's teardown starts with SIGTERM and sends SIGKILL only seconds later, so any other signal before that is not Slurm's.
-fn precedes_termination(parsed: &ParsedStep, group: &RankGroup) -> bool {
-    const TERMINATED: End = End::Killed(signal::TERMINATE);
-    let terminated = parsed.groups.iter().filter(|other| other.end == TERMINATED).filter_map(|other| other.first).min();
-    parsed.step.header.launch.launcher.is_none()
-        && matches!(group.end, End::Killed(_))
-        && group.end != TERMINATED
-        && terminated.zip(group.first).is_some_and(|((terminated, _), (at, _))| at < terminated + LAG)
+fn precedes_termination(group: &RankGroup, terminated: Micros) -> bool {
+    matches!(group.end, End::Killed(number) if number != signal::TERMINATE)
+        && group.first.is_some_and(|(at, _)| at < terminated + LAG)
 }
 
 /// `srun --wait=1` answers the first exit with SIGKILL, a second later.
@@ -93,7 +101,7 @@ fn contenders<'s, 'a>(parsed: &ParsedStep, silent: &[&'s RankGroup<'a>]) -> Opti
     if !unsignalled.is_empty() {
         return Some(unsignalled);
     }
-    let announcement = slurm_messages::announcement(parsed.step);
+    let announcement = parsed.announcement;
     let is_unannounced = |group: &RankGroup| announcement.zip(group.first).is_none_or(|((told, _), (at, _))| at < told);
     let was_teardown = leaders.iter().all(|group| group.node.signalled_first == Some(true) || !is_unannounced(group));
     if was_teardown && !parsed.groups.iter().any(|group| group.is_victim() && is_unannounced(group)) {

@@ -10,7 +10,7 @@ use mpi_check_model::{Micros, SECOND, hostlist, text};
 
 use super::ranks::{End, ParsedStep, RankGroup, heaviest, is_survivable, means_lost_peer};
 use super::signal::{self, signal_name};
-use super::slurm_messages::{announcement, ended_for_a_failure};
+use super::slurm_messages::ended_for_a_failure;
 use super::waiting;
 use crate::diagnose::weight;
 
@@ -91,7 +91,7 @@ fn order(parsed: &ParsedStep) -> Option<(&'static str, Micros, Option<Evidence>)
 
 /// Whether the ranks ended by the SIGTERM of `scancel`, which some catch. A rank's abort makes Slurm send SIGKILL.
 fn was_terminated(parsed: &ParsedStep) -> bool {
-    let Some((announced, _)) = announcement(parsed.step).filter(|_| ended_for_a_failure(parsed.step).is_none()) else {
+    let Some((announced, _)) = parsed.announcement.filter(|_| ended_for_a_failure(parsed.step).is_none()) else {
         return false;
     };
     let is_after = |group: &RankGroup, delay: Micros| group.first.is_none_or(|(at, _)| at > announced + delay);
@@ -121,7 +121,7 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
         let told =
             parsed.slurm.iter().find(|seen| seen.code == "cancelled").and_then(|seen| seen.evidence.first().cloned());
         let has_reason =
-            has_fatal_words(parsed) || parsed.groups.iter().any(|group| lost_peer_before_teardown(step, group));
+            has_fatal_words(parsed) || parsed.groups.iter().any(|group| lost_peer_before_teardown(parsed, group));
         (was_killed && !has_reason && step.stopped().is_none()).then_some((
             "cancelled",
             step.ending.as_ref().map_or(step.header.started, |ending| ending.at),
@@ -131,7 +131,7 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
     let has_ended_well = step.ending.as_ref().is_some_and(|ending| ending.exit == Some(Exit::Code(0)))
         && step.groups().all(|(_, group)| !group.status.is_failure())
         // A script may catch the signal and exit with 0, but Slurm has ended its job all the same.
-        && !(step.is_batch() && announcement(step).is_some());
+        && !(step.is_batch() && parsed.announcement.is_some());
     if is_running || has_ended_well || step.stopped() == Some(Stop::Refused) {
         return None;
     }
@@ -221,8 +221,8 @@ pub fn was_aborted_in_silence(parsed: &ParsedStep) -> bool {
         && parsed.groups.iter().all(|group| group.called_abort().is_none())
 }
 
-fn lost_peer_before_teardown(step: &Record, group: &RankGroup) -> bool {
-    let is_before = announcement(step).zip(group.first).is_none_or(|((announced, _), (at, _))| at < announced);
+fn lost_peer_before_teardown(parsed: &ParsedStep, group: &RankGroup) -> bool {
+    let is_before = parsed.announcement.zip(group.first).is_none_or(|((announced, _), (at, _))| at < announced);
     group.is_victim() && matches!(group.end, End::Exited(_)) && is_before
 }
 

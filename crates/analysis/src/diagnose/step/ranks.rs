@@ -65,6 +65,8 @@ pub struct ParsedStep<'a> {
     pub launcher: Vec<Observation>,
     /// What slurmstepd said, with the time in `order`.
     pub slurm: Vec<Observation>,
+    /// When and on which node it said that it kills the step.
+    pub announcement: Option<(Micros, &'a str)>,
 }
 
 impl<'a> ParsedStep<'a> {
@@ -129,7 +131,7 @@ impl<'a> ParsedStep<'a> {
         // The file may be another job's.
         let doubted = |seen: Observation| Observation { confidence: seen.confidence.min(Confidence::Likely), ..seen };
         launcher.extend(step.own_log.iter().flat_map(|(path, text)| signatures.scan_text(path, text)).map(doubted));
-        ParsedStep { step, signatures, groups, launcher, slurm }
+        ParsedStep { step, signatures, groups, launcher, slurm, announcement: slurm_messages::announcement(step) }
     }
 
     pub fn printed(&self) -> impl Iterator<Item = &Observation> {
