@@ -104,9 +104,41 @@ fn likeness(steps: &[Record], state: Option<Outcome>) -> u64 {
         step.groups().for_each(|(_, group)| group.status.hash(&mut hasher));
         let messages = step.nodes.iter().flat_map(|node| &node.slurm_messages).map(|(_, text)| text);
         let texts = step.groups().flat_map(|(_, group)| [&group.stdout, &group.stderr]).chain([&step.launcher_output]);
-        for text in texts.chain(messages) {
-            hasher.write(&text.bytes().filter(|byte| !byte.is_ascii_digit()).collect::<Vec<u8>>());
-        }
+        texts.chain(messages).for_each(|text| hasher.write(&without_chance_numbers(text)));
     }
     hasher.finish()
+}
+
+/// Times, pids and a task's own inputs differ between tasks that fail alike. The number of a signal or an error does not.
+fn without_chance_numbers(text: &str) -> Vec<u8> {
+    const NUMBERED: [&str; 8] = ["signal", "number", "code", "status", "errno", "error", "severe", "than"];
+    let (mut kept, mut is_telling) = (Vec::with_capacity(text.len()), false);
+    for piece in text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if !piece[0].is_ascii_digit() {
+            let word = piece.rsplit(|byte| !byte.is_ascii_alphabetic()).take(5).find(|word| !word.is_empty());
+            is_telling = word.is_some_and(|word| NUMBERED.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes())));
+        } else if !is_telling {
+            continue;
+        }
+        kept.extend(piece);
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_are_alike_whatever_their_pids_but_not_whatever_their_signals() {
+        let told = |pid: u32, ending: &str| {
+            let launcher_output =
+                format!("mpirun noticed that process rank 1 with PID {pid} on node n{pid} {ending}\n");
+            likeness(&[Record { launcher_output, ..Record::default() }], None)
+        };
+        assert_eq!(told(7, "exited on signal 11"), told(812, "exited on signal 11"));
+        for (one, other) in [("on signal 11", "on signal 4"), ("errno = 3", "errno = 1"), ("SIGNAL: 9", "SIGNAL: 6")] {
+            assert_ne!(told(7, one), told(7, other), "{one}");
+        }
+    }
 }
