@@ -5,11 +5,11 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::{Context as _, Result};
 use mpi_check_host::descriptors;
 use mpi_check_model::logged::Logged;
+use mpi_check_model::text::MARK;
 
 use super::config_file;
 use super::ended_job::{EndedJob, wait_until};
 
-const MARK: &str = "mpi-check:";
 const LONGEST_COMMENT: usize = 240;
 
 /// For Slurm's EpilogSlurmctld: put a failed job's cause into its AdminComment

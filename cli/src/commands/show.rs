@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use mpi_check_analysis::stacks::{Snapshot, why_no_core};
 use mpi_check_model::record::{Crash, Exit, Group, JobSpec, Life, Node, Record};
+use mpi_check_model::text::hundredths;
 use mpi_check_model::usage::Usage;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -89,7 +90,7 @@ impl UsageView {
             busy_threads: figures.busy_threads,
             cpu_seconds: figures.cpu_seconds,
             cpu_wait_seconds: figures.cpu_wait_seconds,
-            waiting_share: figures.waiting().map(|(_, share)| (share * 100.0).round() / 100.0),
+            waiting_share: figures.waiting().map(|(_, share)| hundredths(share)),
             peak_memory_bytes: figures.peak_memory,
             read_bytes: figures.read_bytes,
             written_bytes: figures.written_bytes,

@@ -4,17 +4,13 @@ use std::time::Duration;
 
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::Record;
-use mpi_check_model::text::{count, duration, size};
+use mpi_check_model::text::{count, duration, percent, size};
 use mpi_check_model::usage::{RankUsage, Usage};
 use mpi_check_model::verdict::Efficiency;
 
 pub const HEADINGS: &[&str] =
     &["RANKS", "CPUS", "BUSY THREADS", "CPU TIME", "WAITED FOR CPU", "FOR PEERS", "PEAK MEMORY", "READ", "WRITTEN"];
 const MOST_ROWS: usize = 64;
-
-fn percent(share: f32) -> String {
-    format!("{:.0}%", share * 100.0)
-}
 
 /// Labels and texts.
 pub fn efficiency(efficiency: &Efficiency) -> Vec<(&'static str, String)> {
@@ -63,8 +59,7 @@ pub fn rows(step: &Record) -> Vec<Vec<String>> {
 
 /// In the order of their ranks.
 pub fn groups(step: &Record) -> Vec<(&Usage, &RankUsage)> {
-    let mut groups: Vec<_> =
-        step.usage.iter().flat_map(|usage| usage.groups.iter().map(move |it| (usage, it))).collect();
+    let mut groups: Vec<_> = step.rank_usage().collect();
     groups.sort_by_key(|(_, group)| group.ranks.first());
     groups
 }

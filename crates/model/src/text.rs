@@ -5,6 +5,13 @@ use std::time::Duration;
 
 use crate::secrets::MASK;
 
+/// What each of our lines in a job's output begins with, before a space.
+pub const MARK: &str = "mpi-check:";
+
+pub fn is_our_line(line: &str) -> bool {
+    line.starts_with(MARK)
+}
+
 /// A command as a user would paste it into a shell.
 pub fn shell_line(words: &[String]) -> String {
     words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
@@ -46,6 +53,16 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// "1 line", "38 lines".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "92%".
+pub fn percent(share: f32) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+/// A share as JSON shows it.
+pub fn hundredths(share: f32) -> f32 {
+    (share * 100.0).round() / 100.0
 }
 
 /// A length of time, to the precision that a person cares about.

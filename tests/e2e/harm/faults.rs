@@ -13,7 +13,7 @@ fn a_panic_in_any_hook() {
         cluster.write(&cluster.path("plugstack.conf"), format!("{} panic={hook}\n", line.trim()));
         let ours = baseline.holds(hook, 1);
         let job = cluster.sbatch("-N2 --mpi-check=warn", PLAIN).wait();
-        assert!(job.exits(3).prints("out 1").prints("err 0").stdout.matches("internal error").count() <= 1, "{job}");
+        assert!(job.exits(3).prints("out 1").prints("err 0").ours().len() <= 1, "{job}");
         let said = ours + &cluster.read(&cluster.path("log/n1.log"));
         assert!(said.contains(&format!("injected into slurm_spank_{hook};")), "{hook}: {said}");
     }

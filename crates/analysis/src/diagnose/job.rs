@@ -54,7 +54,8 @@ pub fn explain_job(steps: Vec<JudgedStep>, state: Option<Outcome>) -> Option<Job
     let is_complete = run.iter().all(|step| step.verdict.complete);
 
     let names = |step: &JudgedStep| step.record.nodes.iter().map(|node| node.name.clone()).collect::<Vec<_>>();
-    let uses_others = run.iter().any(|step| !step.record.is_batch() && names(step) != names(&run[main]));
+    let main_nodes = names(&run[main]);
+    let uses_others = run.iter().any(|step| !step.record.is_batch() && names(step) != main_nodes);
 
     let JudgedStep { record, mut verdict } = steps.swap_remove(first + main);
     verdict.also.retain(|finding| !uses_others || finding.code != UNUSED_NODES);

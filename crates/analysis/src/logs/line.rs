@@ -66,8 +66,9 @@ impl Line {
         let label_len = LABEL.prefix_len(&text).or_else(|| Some(TIGHT_LABEL.prefix_len(&text)? - 1));
         let (label, body) = text.split_at(label_len.unwrap_or(0));
         // What we have said in a job's output is no evidence.
-        let body =
-            Some(undecorated(body.trim_end())).filter(|body| !body.starts_with("mpi-check:")).unwrap_or_default();
+        let body = Some(undecorated(body.trim_end()))
+            .filter(|body| !mpi_check_model::text::is_our_line(body))
+            .unwrap_or_default();
         Line {
             number,
             rank: rank_in(label, &body),

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use mpi_check_model::hostlist;
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::Record;
-use mpi_check_model::text::{count, file_name};
+use mpi_check_model::text::{count, file_name, percent};
 use mpi_check_model::usage::{CpuSet, RankUsage, Usage};
 
-use super::waste::{Urgency, Waste, count_ranks, groups, nodes_of, percent};
+use super::waste::{Urgency, Waste, count_ranks, nodes_of};
 use crate::launch::code::TOO_MANY_THREADS;
 use crate::launch::srun::SrunLine;
 
@@ -65,7 +65,7 @@ pub fn too_many_threads(step: &Record) -> Option<Waste> {
             .cpus
             .is_some_and(|cpus| usage.per_node().map(|(it, ranks)| it.busy_threads * ranks).sum::<f32>() > cpus as f32)
     };
-    let short = groups(step).filter(|(usage, group)| {
+    let short = step.rank_usage().filter(|(usage, group)| {
         let least = cpus_of(usage, group).map_or(f32::MAX, |cpus| cpus as f32 * 1.5);
         group.busy_threads >= least
             && group.demand() >= least
@@ -73,7 +73,7 @@ pub fn too_many_threads(step: &Record) -> Option<Waste> {
     });
     let (usage, worst) = short.clone().max_by_key(|(_, group)| group.ranks.len())?;
     let (threads, cpus, part) =
-        (worst.most_busy_threads, cpus_of(usage, worst)?, count_ranks(short.clone()) / count_ranks(groups(step)));
+        (worst.most_busy_threads, cpus_of(usage, worst)?, count_ranks(short.clone()) / count_ranks(step.rank_usage()));
     let ranks = RankSet::union(short.clone().map(|(_, group)| &group.ranks));
     let who = if part == 1.0 {
         "each rank runs".into()
@@ -138,7 +138,7 @@ pub fn shared_cores(step: &Record) -> Option<Waste> {
         percent(group.cpu_wait_seconds / (group.cpu_wait_seconds + group.cpu_seconds).max(0.1)),
     );
     let crowded: u64 = crowds.iter().map(|(usage, (.., crowded))| crowded * usage.nodes.len() as u64).sum();
-    let share = crowded as f32 / count_ranks(groups(step)) * (1.0 - cpus.len() as f32 / ranks.len() as f32);
+    let share = crowded as f32 / count_ranks(step.rank_usage()) * (1.0 - cpus.len() as f32 / ranks.len() as f32);
     let mut waste = Waste::new(step, "ranks-share-cores", share, summary, unbinding(step).into());
     (waste.seen.ranks, waste.seen.nodes) = (ranks.clone(), nodes_of(crowds.iter().map(|(usage, _)| *usage)));
     waste.seen.fix.iter_mut().for_each(|fix| fix.command = unbound_line(step));
@@ -155,7 +155,7 @@ pub fn idle(step: &Record) -> Option<Waste> {
         (cores, used) = (cores + own * nodes, used + busy.min(own) * nodes);
         is_meant |= usage.gpus > 0 || usage.memory.as_ref().is_some_and(|memory| memory.peak > memory.limit / 2);
     }
-    let (usage, busiest) = groups(step).max_by_key(|(_, group)| group.most_busy_threads)?;
+    let (usage, busiest) = step.rank_usage().max_by_key(|(_, group)| group.most_busy_threads)?;
     let (threads, cpus) = (busiest.most_busy_threads, share_of(usage)?);
     if is_meant || used > cores / 2.0 || threads == 0 || threads >= cpus {
         return None;

@@ -3,10 +3,10 @@
 use mpi_check_model::hostlist;
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::Record;
-use mpi_check_model::text::size;
+use mpi_check_model::text::{percent, size};
 use mpi_check_model::usage::{RankUsage, Usage};
 
-use super::waste::{Urgency, Waste, count_ranks, groups, nodes_of, percent};
+use super::waste::{Urgency, Waste, count_ranks, nodes_of};
 
 pub const UNUSED_NODES: &str = "nodes-unused";
 /// Bytes a second on one node. Below this, TCP is no bottleneck, and launchers use it too.
@@ -25,8 +25,8 @@ pub fn mostly_wait(usage: &Usage) -> bool {
 
 pub fn straggler(step: &Record) -> Option<Waste> {
     let (all, usual) = (
-        count_ranks(groups(step)),
-        waiting(groups(step).filter(|(_, it)| it.waiting().is_some_and(|(_, share)| share >= 0.4)))?,
+        count_ranks(step.rank_usage()),
+        waiting(step.rank_usage().filter(|(_, it)| it.waiting().is_some_and(|(_, share)| share >= 0.4)))?,
     );
     // By Hoeffding's bound, chance makes one of the ranks look so different in fewer than one step of a hundred.
     let stands_out = |(_, group): &(&Usage, &RankUsage)| {
@@ -34,7 +34,7 @@ pub fn straggler(step: &Record) -> Option<Waste> {
         group.demand() >= 0.5
             && gap.is_some_and(|(looks, gap)| gap >= 0.35 && 2.0 * looks * gap * gap >= (all * 100.0).ln())
     };
-    let (odd, others) = (groups(step).filter(stands_out), groups(step).filter(|group| !stands_out(group)));
+    let (odd, others) = (step.rank_usage().filter(stands_out), step.rank_usage().filter(|group| !stands_out(group)));
     let (own, theirs) = (waiting(odd.clone())?, waiting(others)?);
     if count_ranks(odd.clone()) > all / 2.0 || theirs < 0.4 {
         return None;
@@ -66,7 +66,7 @@ pub fn tcp(step: &Record) -> Option<Waste> {
             sockets as f32 > BUSY_SOCKETS * usage.seconds() && fabric < sockets * 3 / 2
         })
     };
-    let share = waiting(groups(step)).filter(|&share| share >= 0.2 && step.header.launch.nodes > Some(1))?;
+    let share = waiting(step.rank_usage()).filter(|&share| share >= 0.2 && step.header.launch.nodes > Some(1))?;
     let usage = step.usage.first().filter(|_| step.usage.iter().all(uses_tcp))?;
     let summary = format!(
         "its ranks talk over TCP, {} a second on {}, although the nodes have a faster fabric; they wait for each other {} of their time",

@@ -63,10 +63,6 @@ impl Waste {
     }
 }
 
-pub(super) fn groups(step: &Record) -> impl Iterator<Item = (&Usage, &RankUsage)> + Clone {
-    step.usage.iter().flat_map(|usage| usage.groups.iter().map(move |group| (usage, group)))
-}
-
 pub(super) fn count_ranks<'a>(groups: impl Iterator<Item = (&'a Usage, &'a RankUsage)>) -> f32 {
     groups.map(|(_, group)| group.ranks.len() as f32).sum()
 }
@@ -78,8 +74,4 @@ pub(super) fn nodes_of<'a>(all: impl Iterator<Item = &'a Usage>) -> Vec<String> 
     nodes.sort_unstable();
     nodes.dedup();
     nodes
-}
-
-pub(super) fn percent(share: f32) -> String {
-    format!("{:.0}%", share * 100.0)
 }

@@ -4,7 +4,7 @@ mod tally;
 
 use mpi_check_model::record::Record;
 use mpi_check_model::summary::{Summary, is_label};
-use mpi_check_model::text::file_name;
+use mpi_check_model::text::{file_name, hundredths};
 use mpi_check_model::verdict::Finding;
 use mpi_check_model::{SECOND, hostlist};
 
@@ -17,8 +17,7 @@ pub fn summarize(step: &Record, cause: Option<&Finding>) -> Summary {
     let ranks = step.header.launch.tasks.unwrap_or(0);
     let asked = f64::from(step.header.launch.slurm_tasks().unwrap_or(0))
         * f64::from(step.header.job.cpus_per_task.unwrap_or(1));
-    let measured: Option<f64> = step.usage.iter().map(|it| Some(f64::from(it.cpus?) * it.nodes.len() as f64)).sum();
-    let cores = asked.max(measured.unwrap_or(0.0));
+    let cores = asked.max(step.allotted_cpus().unwrap_or(0) as f64);
     // A failed step's hours count as lost already, and other steps may have used the nodes that this one left out.
     let waste = slowness::wastes(step).into_iter().find(|waste| cause.is_none() && waste.seen.code != UNUSED_NODES);
     let first_node = cause.and_then(|cause| history::first_node(step, cause));
@@ -38,7 +37,7 @@ pub fn summarize(step: &Record, cause: Option<&Finding>) -> Summary {
         code: label(cause.map(|cause| cause.code.clone())),
         first_node: first_node.map(str::to_owned),
         nodes: first_node.map(|_| nodes()),
-        slow: waste.map(|waste| (waste.seen.code, (waste.share * 100.0).round() / 100.0)),
+        slow: waste.map(|waste| (waste.seen.code, hundredths(waste.share))),
         points_to_node: cause.is_some_and(|cause| cause.points_to_node),
     }
 }

@@ -14,7 +14,7 @@ use crate::launch::{Basis, Placement};
 use crate::program::{Kind, MpiStack};
 use crate::rankset::RankSet;
 use crate::sample::Sample;
-use crate::usage::Usage;
+use crate::usage::{RankUsage, Usage};
 use crate::workload::Workload;
 
 /// Raised only when a field changes its meaning. New fields are optional, and readers ignore those they do not know.
@@ -78,6 +78,16 @@ impl Record {
 
     pub fn groups(&self) -> impl Iterator<Item = (&Node, &Group)> {
         self.nodes.iter().flat_map(|node| node.groups.iter().map(move |group| (node, group)))
+    }
+
+    /// Each group of ranks with like figures, and the node that it ran on.
+    pub fn rank_usage(&self) -> impl Iterator<Item = (&Usage, &RankUsage)> + Clone {
+        self.usage.iter().flat_map(|usage| usage.groups.iter().map(move |group| (usage, group)))
+    }
+
+    /// What the scheduler gave it on the nodes that were measured.
+    pub fn allotted_cpus(&self) -> Option<u64> {
+        self.usage.iter().map(|usage| Some(u64::from(usage.cpus?) * usage.nodes.len() as u64)).sum()
     }
 
     pub fn ranks_where(&self, wanted: impl Fn(&Group) -> bool) -> RankSet {

@@ -5,12 +5,14 @@ pub mod verdict;
 
 use std::io::{self, Write};
 
-use mpi_check_model::text::printable;
+use mpi_check_model::text::{MARK, printable};
 
 /// Our lines as they appear among a job's own. An empty one only ends a line that the job left unfinished.
 pub fn prefixed(lines: &[String]) -> String {
-    let prefix = |line: &String| if line.is_empty() { "" } else { "mpi-check: " };
-    lines.iter().map(|line| format!("{}{}\n", prefix(line), printable(line))).collect()
+    lines
+        .iter()
+        .map(|line| if line.is_empty() { "\n".into() } else { format!("{MARK} {}\n", printable(line)) })
+        .collect()
 }
 
 /// Says something on standard error, in one write so that the ranks' output cannot tear it.

@@ -14,6 +14,7 @@ use mpi_check_host::process::output::file_tail;
 use mpi_check_host::slurm::Scheduler;
 use mpi_check_model::record::{Control, Ending, Exit, LAUNCHER_STEP, Record, Stop};
 use mpi_check_model::sample::{Reason, Sample};
+use mpi_check_model::text::is_our_line;
 use mpi_check_protocol::{Micros, Mode, Stream, now};
 use rustix::process::Signal;
 
@@ -222,7 +223,7 @@ impl Flow {
         let of_files = self.plan.output_files.iter().map(|file| file_tail(file, LAUNCHER_TAIL_BYTES));
         let texts: Vec<String> = of_files.chain(self.piped_output.clone()).collect();
         let lines = texts.iter().flat_map(|text| text.split_inclusive('\n'));
-        let output: String = lines.filter(|line| !line.starts_with("mpi-check:")).collect();
+        let output: String = lines.filter(|line| !is_our_line(line)).collect();
         mem::replace(&mut self.plan.record.launcher_output, output) != self.plan.record.launcher_output
     }
 

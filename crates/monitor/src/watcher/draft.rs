@@ -4,6 +4,7 @@ use mpi_check_analysis::inspect::training::rank_of_line;
 use mpi_check_host::process::Pid;
 use mpi_check_host::process::output::file_tail;
 use mpi_check_model::record::{Node, NodeReport, RankReport, last_lines, output_share};
+use mpi_check_model::text::is_our_line;
 use mpi_check_protocol::TAIL_BYTES;
 
 use super::rank::{RankDraft, Role};
@@ -43,7 +44,7 @@ impl Draft {
 fn share_out(ranks: &mut [RankDraft], index: usize) {
     let Some(replaced) = ranks[index].replaced.take() else { return };
     let (text, mut rest) = (std::mem::take(&mut ranks[index].report.stderr), String::new());
-    for line in last_attempt(&text, &replaced).split_inclusive('\n').filter(|line| !line.starts_with("mpi-check:")) {
+    for line in last_attempt(&text, &replaced).split_inclusive('\n').filter(|line| !is_our_line(line)) {
         let is_its = |rank: &&mut RankDraft, named: u32| matches!(rank.role, Role::Worker { launcher, label, is_replaced: false, .. } if (launcher, label) == (index, named));
         let worker = rank_of_line(line).and_then(|named| ranks.iter_mut().find(|rank| is_its(rank, named)));
         worker.map_or(&mut rest, |worker| &mut worker.report.stderr).push_str(line);

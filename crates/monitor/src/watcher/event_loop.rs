@@ -257,11 +257,12 @@ impl Watcher<'_> {
                 report.send_within(SOON);
             }
         }
-        let tail = self.reports[OWN].ranks[id.index].tails[usize::from(stream == Stream::Stderr)].clone();
-        for report in self.reports.iter_mut().filter(|report| !report.closed) {
+        let Some((own, launches)) = self.reports.split_first_mut() else { return };
+        let tail = &own.ranks[id.index].tails[usize::from(stream == Stream::Stderr)];
+        for report in launches.iter_mut().filter(|report| !report.closed) {
             let Some(launcher) = &report.launcher else { continue };
             match report.ranks.first_mut().filter(|rank| rank.pid == launcher.pid) {
-                Some(rank) => rank.tails[usize::from(stream == Stream::Stderr)].clone_from(&tail),
+                Some(rank) => rank.tails[usize::from(stream == Stream::Stderr)].clone_from(tail),
                 None => drop(launcher.session.inputs.send(Input::Output(stream, text.clone()))),
             }
         }

@@ -13,6 +13,7 @@ use mpi_check_model::config::Config;
 use mpi_check_model::logged::Logged;
 use mpi_check_model::record::{Crash, Exit, Header, Node, NodeReport, Setup, workload_in};
 use mpi_check_model::sample::Reason;
+use mpi_check_model::text::MARK;
 use mpi_check_model::training::HostPlace;
 use mpi_check_model::workload::{RankProcess, Workload};
 use mpi_check_protocol::{Micros, REFUSED, SECOND, now};
@@ -324,7 +325,7 @@ impl Report {
         let has_told = |rank: &Rank| {
             let words = String::from_utf8_lossy(&rank.tails[1]);
             // A launch that it has started may have got the verdict.
-            rank.status.is_failure() && workload_in(&words).is_some() && !words.contains("mpi-check: job ")
+            rank.status.is_failure() && workload_in(&words).is_some() && !words.contains(&format!("{MARK} job "))
         };
         self.wanted |= self.ranks.iter().any(has_told);
         // The briefest steps must not even look at the store.

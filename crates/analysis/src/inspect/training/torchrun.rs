@@ -1,21 +1,20 @@
 //! The line of a torchrun.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use mpi_check_model::Environment;
 use mpi_check_model::text::file_name;
 use mpi_check_model::training::{Rendezvous, Training, WorkerLauncher};
 use serde::Deserialize;
 
+use super::KNOWLEDGE;
 use super::worker::Worker;
 use crate::inspect::command::getopt::Table;
 use crate::inspect::script::python_script;
-use crate::knowledge::built_in;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Known {
+pub(super) struct Known {
     names: Vec<String>,
     variable_prefix: String,
     default_port: u16,
@@ -24,12 +23,7 @@ struct Known {
 }
 
 fn known() -> &'static Known {
-    #[derive(Deserialize)]
-    struct File {
-        torchrun: Known,
-    }
-    static FILE: LazyLock<File> = LazyLock::new(|| built_in!("training"));
-    &FILE.torchrun
+    &KNOWLEDGE.torchrun
 }
 
 pub struct Torchrun {

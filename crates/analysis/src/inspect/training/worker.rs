@@ -1,17 +1,15 @@
 //! A process that a launcher such as torchrun has started as a rank.
 
-use std::sync::LazyLock;
-
 use mpi_check_model::Environment;
 use serde::Deserialize;
 
+use super::KNOWLEDGE;
 use super::framework::frameworks;
-use crate::knowledge::built_in;
 use crate::pattern::Pattern;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Known {
+pub(super) struct Known {
     framework: String,
     rank: Vec<String>,
     local_rank: Vec<String>,
@@ -22,12 +20,7 @@ struct Known {
 }
 
 fn known() -> &'static Known {
-    #[derive(Deserialize)]
-    struct File {
-        worker: Known,
-    }
-    static FILE: LazyLock<File> = LazyLock::new(|| built_in!("training"));
-    &FILE.worker
+    &KNOWLEDGE.worker
 }
 
 /// What its variables tell it.
