@@ -1,13 +1,14 @@
 //! A training framework, and what its scripts and their variables say of the world that they join.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use mpi_check_model::Environment;
 use mpi_check_model::training::{Rendezvous, Told, Training};
 use serde::Deserialize;
 
-use super::KNOWLEDGE;
 use crate::inspect::elf::Reader;
+use crate::knowledge::built_in;
 use crate::pattern::Pattern;
 
 const MOST_SCRIPT_BYTES: u64 = 1 << 20;
@@ -32,7 +33,12 @@ pub(super) struct Variables {
 }
 
 pub(super) fn frameworks() -> &'static [Framework] {
-    &KNOWLEDGE.framework
+    #[derive(Deserialize)]
+    struct File {
+        framework: Vec<Framework>,
+    }
+    static FILE: LazyLock<File> = LazyLock::new(|| built_in!("training"));
+    &FILE.framework
 }
 
 fn text_of(script: &Path) -> String {

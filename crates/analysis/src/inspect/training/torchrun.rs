@@ -1,20 +1,21 @@
 //! The line of a torchrun.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use mpi_check_model::Environment;
 use mpi_check_model::text::file_name;
 use mpi_check_model::training::{Rendezvous, Training, WorkerLauncher};
 use serde::Deserialize;
 
-use super::KNOWLEDGE;
 use super::worker::Worker;
 use crate::inspect::command::getopt::Table;
 use crate::inspect::script::python_script;
+use crate::knowledge::built_in;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Known {
+struct Known {
     names: Vec<String>,
     variable_prefix: String,
     default_port: u16,
@@ -23,7 +24,12 @@ pub(super) struct Known {
 }
 
 fn known() -> &'static Known {
-    &KNOWLEDGE.torchrun
+    #[derive(Deserialize)]
+    struct File {
+        torchrun: Known,
+    }
+    static FILE: LazyLock<File> = LazyLock::new(|| built_in!("training"));
+    &FILE.torchrun
 }
 
 pub struct Torchrun {

@@ -1,15 +1,17 @@
 //! A process that a launcher such as torchrun has started as a rank.
 
+use std::sync::LazyLock;
+
 use mpi_check_model::Environment;
 use serde::Deserialize;
 
-use super::KNOWLEDGE;
 use super::framework::frameworks;
+use crate::knowledge::built_in;
 use crate::pattern::Pattern;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Known {
+struct Known {
     framework: String,
     rank: Vec<String>,
     local_rank: Vec<String>,
@@ -20,7 +22,12 @@ pub(super) struct Known {
 }
 
 fn known() -> &'static Known {
-    &KNOWLEDGE.worker
+    #[derive(Deserialize)]
+    struct File {
+        worker: Known,
+    }
+    static FILE: LazyLock<File> = LazyLock::new(|| built_in!("training"));
+    &FILE.worker
 }
 
 /// What its variables tell it.
