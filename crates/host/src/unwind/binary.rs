@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Mutex, OnceLock};
 
 use framehop::{ExplicitModuleSectionInfo, Module};
-use memmap2::{Mmap, MmapMut};
+use memmap2::{Mmap, MmapMut, UncheckedAdvice};
 use object::read::elf::{ElfFile64, FileHeader};
 use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
@@ -72,7 +72,14 @@ impl Binary {
     }
 
     fn symbols(&self) -> &Symbols {
-        self.symbols.get_or_init(|| Symbols::of(&self.bytes))
+        self.symbols.get_or_init(|| {
+            let symbols = Symbols::of(&self.bytes);
+            if self.file.is_some() {
+                // SAFETY: the pages are a file's and unchanged, so they come back the same when they are read again.
+                let _ = unsafe { self.bytes.unchecked_advise(UncheckedAdvice::DontNeed) };
+            }
+            symbols
+        })
     }
 
     /// Mangled.

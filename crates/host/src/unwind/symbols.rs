@@ -1,28 +1,56 @@
 //! Names for a binary's addresses, from its symbol tables.
 
-use std::ops::Range;
+use std::ffi::CStr;
 
 use cpp_demangle::DemangleOptions;
-use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSymbol, SymbolKind};
+use object::Endianness;
+use object::elf::{FileHeader64, STT_FUNC, STT_GNU_IFUNC};
+use object::read::elf::{ElfFile64, SectionHeader, Sym, SymbolTable};
 
-/// A binary's functions, by start. Their names stay in the file, as a large library has tens of megabytes of them.
-pub struct Symbols(Vec<Function>);
+/// A binary's functions. A name is read only when it is needed, as a large library has tens of megabytes of them.
+pub struct Symbols(Vec<Table>);
+
+struct Table {
+    /// Where its names begin in the file.
+    names_at: usize,
+    /// By start.
+    functions: Vec<Function>,
+}
 
 struct Function {
     start: u64,
     size: u32,
-    name_length: u32,
-    name_at: usize,
+    name: u32,
 }
 
-impl Function {
-    fn name<'a>(&self, bytes: &'a [u8]) -> Option<&'a str> {
-        str::from_utf8(bytes.get(self.name_at..)?.get(..self.name_length as usize)?).ok()
+impl Table {
+    fn of(elf: &ElfFile64<Endianness>, symbols: &SymbolTable<FileHeader64<Endianness>>) -> Option<Table> {
+        let endian = elf.endian();
+        let names_at = elf.elf_section_table().section(symbols.string_section()).ok()?.sh_offset(endian) as usize;
+        let code =
+            symbols.iter().filter(|it| [STT_FUNC, STT_GNU_IFUNC].contains(&it.st_type()) && it.st_size(endian) > 0);
+        let mut functions: Vec<Function> = code
+            .map(|it| Function {
+                start: it.st_value(endian),
+                size: it.st_size(endian) as u32,
+                name: it.st_name(endian),
+            })
+            .collect();
+        functions.sort_unstable_by_key(|function| function.start);
+        functions.shrink_to_fit();
+        Some(Table { names_at, functions })
     }
 
-    fn addresses(&self) -> Range<u64> {
-        self.start..self.start.saturating_add(self.size.into())
+    fn name<'a>(&self, function: &Function, bytes: &'a [u8]) -> Option<&'a str> {
+        CStr::from_bytes_until_nul(bytes.get(self.names_at..)?.get(function.name as usize..)?).ok()?.to_str().ok()
+    }
+
+    /// Never the nearest function: in a stripped library that would be a wrong name.
+    fn functions_at(&self, address: u64) -> impl Iterator<Item = &Function> {
+        let before = &self.functions[..self.functions.partition_point(|function| function.start <= address)];
+        let nearest = before.last().map(|function| function.start);
+        let aliases = before.iter().rev().take_while(move |function| Some(function.start) == nearest);
+        aliases.filter(move |function| address - function.start < function.size.into())
     }
 }
 
@@ -30,35 +58,18 @@ impl Symbols {
     /// The other methods take the same `bytes`.
     pub fn of(bytes: &[u8]) -> Symbols {
         let Ok(elf) = ElfFile64::<Endianness>::parse(bytes) else { return Symbols(Vec::new()) };
-        let all = elf.symbols().chain(elf.dynamic_symbols());
-        let functions =
-            all.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0).filter_map(|symbol| {
-                let name = symbol.name_bytes().ok()?;
-                let name_at = name.as_ptr().addr().checked_sub(bytes.as_ptr().addr())?;
-                Some(Function {
-                    start: symbol.address(),
-                    size: symbol.size() as u32,
-                    name_length: name.len() as u32,
-                    name_at,
-                })
-            });
-        let mut functions: Vec<Function> = functions.collect();
-        functions.sort_unstable_by_key(|function| function.start);
-        Symbols(functions)
+        let tables = [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()];
+        Symbols(tables.into_iter().filter_map(|symbols| Table::of(&elf, symbols)).collect())
     }
 
     pub fn start_of(&self, bytes: &[u8], mangled: &str) -> Option<u64> {
-        self.0.iter().find(|function| function.name(bytes) == Some(mangled)).map(|function| function.start)
+        let find =
+            |table: &Table| Some(table.functions.iter().find(|it| table.name(it, bytes) == Some(mangled))?.start);
+        self.0.iter().find_map(find)
     }
 
-    /// Never the nearest function: in a stripped library that would be a wrong name.
     pub fn function_at<'a>(&self, bytes: &'a [u8], address: u64) -> Option<&'a str> {
-        let before = &self.0[..self.0.partition_point(|function| function.start <= address)];
-        let nearest = before.last()?.start;
-        let aliases = before.iter().rev().take_while(|function| function.start == nearest);
-        let names = aliases
-            .filter(|function| function.addresses().contains(&address))
-            .filter_map(|function| function.name(bytes));
+        let names = self.0.iter().flat_map(|table| table.functions_at(address).filter_map(|it| table.name(it, bytes)));
         // Of a function's several names, the one with the fewest underscores is the one that programs use.
         names.min_by_key(|name| (name.matches('_').count(), name.len(), *name))
     }
