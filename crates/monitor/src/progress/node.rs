@@ -22,6 +22,8 @@ pub struct NodeWatch {
     arguments: ArgumentReader,
     /// The first is the sentinel: the one that was last seen to move.
     ranks: Vec<RankWatch>,
+    /// Whether the last cheap look took its stacks.
+    is_sentinel_fresh: bool,
     /// `Some` while all ranks are followed.
     traffic: Option<Traffic>,
     last_loss: Option<Instant>,
@@ -35,6 +37,7 @@ impl NodeWatch {
             unwinder,
             arguments: ArgumentReader::default(),
             ranks: Vec::new(),
+            is_sentinel_fresh: false,
             traffic: None,
             last_loss: None,
         }
@@ -73,7 +76,11 @@ impl NodeWatch {
         if let Some(moved) = self.ranks.iter().position(RankWatch::has_returned).filter(|&index| index > 0) {
             self.follow_only(moved);
         }
-        self.ranks.first_mut()?.look(Depth::Motion);
+        let sentinel = self.ranks.first_mut()?;
+        self.is_sentinel_fresh = !sentinel.is_held();
+        if self.is_sentinel_fresh {
+            sentinel.look(Depth::Motion);
+        }
         let since = self.ranks[0].still_since();
         if since.is_none() {
             self.follow_only(0);
@@ -91,11 +98,13 @@ impl NodeWatch {
 
     /// Looks at every rank, unless one turns out to move.
     pub fn look_for_motion(&mut self) {
-        for index in 1..self.ranks.len() {
+        let first = usize::from(self.is_sentinel_fresh);
+        for index in first..self.ranks.len() {
             let (rank, is_followed) = (&mut self.ranks[index], self.traffic.is_some());
             let is_comparable = is_followed && rank.was_seen();
             rank.look(Depth::Motion);
             if rank.works() || (is_comparable && rank.still_since().is_none()) {
+                log::debug!("rank {} {}", rank.rank.rank, if rank.works() { "works" } else { "has moved" });
                 return self.follow_only(index);
             }
         }

@@ -17,6 +17,8 @@ use super::thread::{Look, ThreadWatch};
 const IDLE_BYTES: f64 = 1024.0;
 const IDLE_PAGE_FAULTS: f64 = 256.0;
 const IDLE_CPU_SECONDS: f64 = 0.03;
+/// How late it may be noticed that another thread of a waiting rank has begun to work.
+const LONGEST_TRUST: Duration = Duration::from_secs(10);
 
 /// How much a look must find out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,6 +83,14 @@ impl RankWatch {
     /// Whether a call has returned since the last look, as far as breakpoints tell.
     pub fn has_returned(&self) -> bool {
         self.threads.iter().any(ThreadWatch::has_returned)
+    }
+
+    /// Whether it needs no look for now: it has waited for long, and a breakpoint shows that its call has not returned.
+    pub fn is_held(&self) -> bool {
+        let trusted = self.still_since.map(|since| (since.elapsed() / 8).min(LONGEST_TRUST));
+        Some(self.looked.elapsed()) < trusted
+            && self.threads.first().is_some_and(|main| main.seen.has_breakpoint)
+            && !self.has_returned()
     }
 
     /// Drops what was seen, and with it the breakpoints.

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 const LONGEST_TICK: Duration = Duration::from_secs(2);
+/// For a step that is no longer young, while its ranks move.
+const IDLE_TICK: Duration = Duration::from_secs(5);
 const SHORTEST_TICK: Duration = Duration::from_millis(250);
 /// CPU time for looks at all ranks: this much is earned in each `hang_after`, and this much can be saved up.
-const EARNED: Duration = Duration::from_millis(40);
+const EARNED: Duration = Duration::from_millis(24);
 const SAVED: Duration = Duration::from_millis(400);
 const LONG_WAIT: Duration = Duration::from_secs(6);
 /// Where the site has turned `hang_after` off, hangs are still remembered for the verdict.
@@ -15,6 +17,9 @@ pub struct Schedule {
     hang_after: Option<Duration>,
     /// Seconds of CPU time; below zero after looks that could not wait.
     credit: f64,
+    /// How long the sentinel has stood still now, and the longest that it has before it went on.
+    wait: Duration,
+    usual_wait: Duration,
 }
 
 /// What is known of a node whose sentinel stands still.
@@ -29,7 +34,7 @@ pub struct Stillness {
 
 impl Schedule {
     pub fn new(hang_after: Option<Duration>) -> Schedule {
-        Schedule { hang_after, credit: SAVED.as_secs_f64() }
+        Schedule { hang_after, credit: SAVED.as_secs_f64(), wait: Duration::ZERO, usual_wait: Duration::ZERO }
     }
 
     fn period(&self) -> Duration {
@@ -41,16 +46,31 @@ impl Schedule {
         (self.period() / 4).clamp(SHORTEST_TICK, LONGEST_TICK)
     }
 
+    /// The time until the next one, in a step of this age.
+    pub fn pause(&self, age: Duration) -> Duration {
+        let relaxed = (age.min(self.period()) / 20).min(IDLE_TICK);
+        if self.wait.is_zero() { self.tick().max(relaxed) } else { self.tick() }
+    }
+
     pub fn account(&mut self, passed: Duration, used: Duration) {
         let earned = EARNED.as_secs_f64() * passed.div_duration_f64(self.period().min(USUAL_HANG_AFTER));
         self.credit = (self.credit + earned - used.as_secs_f64()).min(SAVED.as_secs_f64());
+    }
+
+    pub fn note_wait(&mut self, wait: Duration) {
+        if wait < self.wait {
+            self.usual_wait = self.usual_wait.max(self.wait);
+        }
+        self.wait = wait;
     }
 
     pub fn is_full_look_due(&self, still: &Stillness) -> bool {
         let Some((followed, ago)) = still.followed else {
             // Short waits may use up only half of the savings, so that a real hang finds some left.
             let kept = if still.of_sentinel < LONG_WAIT { SAVED.as_secs_f64() / 2.0 } else { 0.0 };
-            return self.credit > kept || still.of_sentinel >= self.period() / 2;
+            // A hang is timed from this look, so a wait that is unusual for this job gets it at any price.
+            let unusual = (self.usual_wait * 5 / 4).max(LONG_WAIT).min(self.period() / 2);
+            return self.credit > kept || still.of_sentinel >= unusual;
         };
         let has_hung = self.hang_after.is_some_and(|limit| still.of_node.is_some_and(|time| time >= limit));
         // Counters cover the whole time between two looks, so these can grow ever rarer.
@@ -65,21 +85,23 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    /// Replays an hour in which ranks stand still for `waits` seconds again and again. Gives the share of a CPU that
-    /// looks of 100 ms take, and when a hang was first told.
-    fn replay(waits: u64) -> (f64, Option<u64>) {
+    /// Replays an hour in which ranks stand still for `waits` seconds again and again, and from `hangs_at` on for good.
+    /// Gives the share of a CPU that looks of 100 ms take, and when a hang was first told.
+    fn replay(waits: u64, hangs_at: u64) -> (f64, Option<u64>) {
         let mut schedule = Schedule::new(Some(Duration::from_secs(120)));
         let (mut used, mut told, mut looks) = (Duration::ZERO, None, Vec::new());
-        for now in (2..3600).step_by(2) {
-            if now % waits == 0 {
+        for now in (2..3600u64).step_by(2) {
+            let waited = now.checked_sub(hangs_at).unwrap_or(now % waits);
+            if waited == 0 {
                 looks.clear();
             }
+            schedule.note_wait(Duration::from_secs(waited));
             let since = |time: &u64| Duration::from_secs(now - time);
             let of_node = looks.first().filter(|_| looks.len() > 1).map(since);
             let followed = looks.first().map(since).zip(looks.last().map(since));
             let still =
-                Stillness { of_sentinel: Duration::from_secs(now % waits), followed, of_node, is_told: told.is_some() };
-            let is_due = now % waits > 0 && schedule.is_full_look_due(&still);
+                Stillness { of_sentinel: Duration::from_secs(waited), followed, of_node, is_told: told.is_some() };
+            let is_due = waited > 0 && schedule.is_full_look_due(&still);
             let cost = Duration::from_millis(if is_due { 100 } else { 0 });
             looks.extend(is_due.then_some(now));
             told = told.or((is_due && of_node >= Some(Duration::from_secs(120))).then_some(now));
@@ -92,12 +114,30 @@ mod tests {
     #[test]
     fn ranks_that_often_wait_cost_little() {
         for waits in [6, 20, 50, 4000] {
-            assert!(replay(waits).0 < 0.0006, "{waits}: {:?}", replay(waits));
+            let (share, _) = replay(waits, 4000);
+            assert!(share < 0.0005, "{waits}: {share}");
         }
     }
 
     #[test]
+    fn looks_grow_rarer_only_while_an_older_step_moves() {
+        let (mut schedule, hour) = (Schedule::new(Some(USUAL_HANG_AFTER)), Duration::from_secs(3600));
+        assert_eq!([schedule.pause(Duration::from_secs(30)), schedule.pause(hour)], [LONGEST_TICK, IDLE_TICK]);
+        schedule.note_wait(Duration::from_millis(500));
+        assert_eq!(schedule.pause(hour), LONGEST_TICK);
+        assert_eq!(Schedule::new(Some(Duration::from_secs(4))).pause(hour), Duration::from_secs(1));
+    }
+
+    #[test]
     fn a_hang_is_told_on_time() {
-        assert_eq!(replay(4000).1, Some(122));
+        assert_eq!(replay(4000, 0).1, Some(122));
+    }
+
+    #[test]
+    fn a_hang_is_told_on_time_although_short_waits_have_used_up_the_credit() {
+        for hangs_at in (24..600).step_by(8) {
+            let told = replay(8, hangs_at).1.unwrap();
+            assert!(told <= hangs_at + 130, "{hangs_at}: {told}");
+        }
     }
 }

@@ -36,6 +36,9 @@ impl Traffic {
             let sent = now.sockets.zip(before.sockets).map_or(0, |(now, before)| now.abs_diff(before));
             let is_quiet =
                 now.memory == before.memory && sent as f64 <= if ranks_poll { 0.0 } else { IDLE_BYTES * seconds };
+            if !is_quiet {
+                log::debug!("data moves: {sent} bytes through sockets, or through memory");
+            }
             now.quiet_since = is_quiet.then(|| before.quiet_since.unwrap_or(before.read));
             now.fabric_rate = (now.fabric.abs_diff(before.fabric) as f64 / seconds) as u64;
         }

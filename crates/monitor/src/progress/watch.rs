@@ -117,7 +117,8 @@ struct Watching<Tell> {
 
 impl<Tell: Fn(Progress)> Watching<Tell> {
     fn run(mut self, orders: &Receiver<Order>) {
-        let (mut next_tick, mut idle_event) = (Instant::now() + FIRST_LOOK, None);
+        let started = Instant::now();
+        let (mut next_tick, mut idle_event) = (started + FIRST_LOOK, None);
         let mut is_second_look_due = false;
         loop {
             let first = match orders.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
@@ -150,12 +151,15 @@ impl<Tell: Fn(Progress)> Watching<Tell> {
                 }
                 is_second_look_due = !is_second && self.node.sentinel_begins_to_wait();
             }
-            next_tick = Instant::now() + self.schedule.tick() / if is_second_look_due { 4 } else { 1 };
+            let pause =
+                if is_second_look_due { self.schedule.tick() / 4 } else { self.schedule.pause(started.elapsed()) };
+            next_tick = Instant::now() + pause;
         }
     }
 
     fn tick(&mut self) {
         let of_sentinel = self.node.look_at_sentinel();
+        self.schedule.note_wait(of_sentinel.unwrap_or_default());
         self.full_looks.take_if(|_| !self.node.follows_all());
         let still = of_sentinel.map(|of_sentinel| Stillness {
             of_sentinel,
