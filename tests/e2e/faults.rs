@@ -16,6 +16,17 @@ fn on_every_stack(fault: &str, first_rank: usize, class: &str) {
             assert!(cause["code"] == "mpi-abort" || has_exited, "{cause:#}{ran}");
             continue;
         }
+        // Its survivors have Slurm kill the step so fast that, on a busy node, the first rank may be the last to die.
+        if stack == OMPI5 && fault == "kill" && cause["rank"].is_null() {
+            let holds_it = |range: &str| {
+                let (first, last) = range.split_once('-').unwrap_or((range, range));
+                (first.parse().unwrap()..=last.parse().unwrap()).contains(&rank)
+            };
+            let is_among = cause["ranks"].as_str().is_some_and(|ranks| ranks.split(',').any(holds_it));
+            assert!(cause["code"] == "rank-killed" && is_among, "{cause:#}{ran}");
+            ran.fails().says("one of ranks");
+            continue;
+        }
         let node = if rank == 3 { "n2" } else { "n1" };
         let found = (cause["class"].as_str(), cause["rank"].as_u64(), cause["node"].as_str());
         let shown = || cluster.run(format!("mpi-check show {}", cluster.last_job())).stdout;

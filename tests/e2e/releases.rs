@@ -47,7 +47,14 @@ fn without_the_exit_statuses_of_linux_6_15_the_first_failure_under_mpirun_is_nam
         launch("").succeeds().says_nothing();
         for (fault, class) in [("kill 3", "rank-crash"), ("segv 1", "rank-crash"), ("abort 2", "app-error")] {
             let rank = fault[fault.len() - 1..].parse().unwrap();
-            launch(fault).says(&format!("rank {rank} "));
+            let ran = launch(fault);
+            // Hydra may kill the rank that aborts before it has passed on its words. Nothing then tells which it was.
+            if stack == MPICH4 && class == "app-error" && !ran.stdout.contains("application called MPI_Abort") {
+                ran.says("MPI_Abort with code 7");
+                assert_cause(&last_cause(&cluster), class, None);
+                continue;
+            }
+            ran.says(&format!("rank {rank} "));
             assert_eq!(last_cause(&cluster)["node"], format!("n{}", rank / 2 + 1));
             assert_cause(&last_cause(&cluster), class, Some(rank));
             let shown = cluster.json(format!("mpi-check show {} --json", cluster.last_job()));

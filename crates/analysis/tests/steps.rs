@@ -108,6 +108,15 @@ fn a_rank_that_a_launcher_kills_for_anothers_abort_is_not_the_cause() {
 }
 
 #[test]
+fn a_launchers_exit_code_tells_of_an_abort_whose_message_is_lost() {
+    for exit in [KILL, Exit::Unknown] {
+        let ranks = |launcher| step(&[(exit, 5000, ""), (KILL, 5016, "")], launcher);
+        assert_cause(&under_mpirun(ranks(7), "step 1\n"), "mpi-abort", None);
+        assert_eq!(verdict(&under_mpirun(ranks(9), "step 1\n")).cause.unwrap().rank, Some(0));
+    }
+}
+
+#[test]
 fn when_all_are_killed_in_silence_the_exit_code_of_srun_tells_why() {
     let killed = |at| (Exit::Signal(9), at, "");
     for (srun, code, rank) in [(137, "cancelled", None), (7, "mpi-abort", None), (14, "rank-killed", Some(1))] {
@@ -198,6 +207,20 @@ fn whether_slurm_had_signalled_a_node_tells_a_killed_rank_from_a_cancelled_step(
         let mut step = raced("openmpi", "pmix", &ranks, 2_387_200, 14);
         step.nodes.iter_mut().zip(signalled).for_each(|(node, signalled)| node.signalled_first = Some(signalled));
         assert_cause(&step, code, rank);
+    }
+}
+
+#[test]
+fn a_killed_rank_that_slurms_kills_have_overtaken_is_one_of_several() {
+    // Rank 2 had been killed. Rank 3 aborted for it, before its own node was signalled or after.
+    for (signalled, aborted) in [(false, 813_786), (true, 826_000)] {
+        let ranks =
+            [("n1", KILL, 828_117), ("n1", KILL, 825_111), ("n1", KILL, 828_380), ("n2", Exit::Code(14), aborted)];
+        let mut step = raced("openmpi", "pmix", &ranks, 818_566, 14);
+        (step.nodes[0].signalled_first, step.nodes[1].signalled_first) = (Some(true), Some(signalled));
+        let cause = verdict(&step).cause.unwrap();
+        assert_eq!((cause.code.as_str(), cause.rank), ("rank-killed", None));
+        assert!(cause.summary.starts_with("one of ranks 0-2 on n1 was killed"), "{}", cause.summary);
     }
 }
 

@@ -45,8 +45,7 @@ impl<'s, 'a> Culprit<'s, 'a> {
     }
 
     /// The other ranks of its group ended alike, but later.
-    fn killed(FirstKill { groups, confidence }: FirstKill<'s, 'a>) -> Option<Culprit<'s, 'a>> {
-        let ranks: RankSet = groups.iter().filter_map(|group| group.first).map(|(_, rank)| rank).collect();
+    fn killed(FirstKill { groups, ranks, confidence }: FirstKill<'s, 'a>) -> Option<Culprit<'s, 'a>> {
         Some(Culprit { was_killed: true, is_one_of: ranks.len() > 1, ranks, ..Culprit::of(groups, confidence)? })
     }
 }
@@ -76,7 +75,7 @@ pub fn find<'s, 'a>(parsed: &'s ParsedStep<'a>) -> Option<Culprit<'s, 'a>> {
         .filter(|killed| own.as_ref().is_none_or(|own| comes_before(killed, own)));
     let stuck_after_error = || {
         // A rank that printed its error and went on to `MPI_Finalize`, as Python does, never exits.
-        let finalizing = waiting::finalizing_early(parsed.step);
+        let finalizing = waiting::finalizing_early(parsed);
         let groups = parsed.groups.iter().filter(|group| !group.recorded.ranks.common(&finalizing).is_empty());
         let launcher_has_error = parsed.launcher.iter().any(|seen| seen.role == Role::Cause);
         let groups = groups
@@ -194,7 +193,7 @@ fn quit_early<'s, 'a>(
     };
     let mut quitters: Vec<&RankGroup> = candidates.iter().copied().filter(is_early).collect();
     quitters.sort_by_key(|group| !group.has_spoken());
-    let was_missed = waiting::is_stuck(parsed.step) || (!was_ordered && others().any(|group| group.is_victim()));
+    let was_missed = waiting::is_stuck(parsed) || (!was_ordered && others().any(|group| group.is_victim()));
     let were_killed = !was_ordered && next.is_some() && parsed.is_minority_clean();
     let confidence = if was_missed || slurm_messages::lost_by_pmix(parsed.step).is_some() {
         Confidence::Certain

@@ -3,6 +3,7 @@
 //! A death is timed when its watcher notices it, which on a busy node is late, and by that node's clock. So the times
 //! order the deaths of one node, but between nodes only a long lead counts.
 
+use mpi_check_model::rankset::RankSet;
 use mpi_check_model::verdict::Confidence;
 use mpi_check_model::{Micros, SECOND};
 
@@ -15,9 +16,18 @@ use crate::launch::srun::SrunLine;
 pub const TEARDOWN: Micros = 2 * SECOND;
 
 pub struct FirstKill<'s, 'a> {
-    /// Each stands for its first death. Several mean that the record cannot tell which of them it was.
     pub groups: Vec<&'s RankGroup<'a>>,
+    /// Several mean that the record cannot tell which of them it was.
+    pub ranks: RankSet,
     pub confidence: Confidence,
+}
+
+impl<'s, 'a> FirstKill<'s, 'a> {
+    /// Each group stands for its first death.
+    fn among(groups: Vec<&'s RankGroup<'a>>, confidence: Confidence) -> FirstKill<'s, 'a> {
+        let ranks = groups.iter().filter_map(|group| group.first).map(|(_, rank)| rank).collect();
+        FirstKill { groups, ranks, confidence }
+    }
 }
 
 /// A rank that was killed, or vanished, before whatever then ended the others.
@@ -52,25 +62,24 @@ pub fn first<'s, 'a>(parsed: &'s ParsedStep<'a>, candidates: &[&'s RankGroup<'a>
             && !other.is_victim()
     });
     let accused = heaviest(parsed.launcher.iter().filter(|seen| !seen.ranks.is_empty()), weight::ABORT);
-    let (groups, confidence) = match group.end {
+    let another_aborted = accused.is_some_and(|seen| seen.code == "mpi-abort" && !seen.ranks.contains(rank));
+    let confidence = match group.end {
         // It may have ended well, and the launcher knows of a rank that did not.
         End::Vanished if accused.is_some_and(|seen| !seen.ranks.contains(rank)) => return None,
         // A launcher answers `MPI_Abort` by killing all ranks, in any order.
-        _ if !stands_alone && accused.is_some_and(|seen| seen.code == "mpi-abort" && !seen.ranks.contains(rank)) => {
-            return None;
-        }
+        _ if !stands_alone && (another_aborted || outside::unexplained_launcher_code(parsed).is_some()) => return None,
         // Whatever that rank reacted to, it was not this kill.
         _ if next(&|group| group.is_victim()).is_some_and(|reacted| reacted + TEARDOWN < at) => return None,
         // The kills are the answer to an early exit.
         _ if follows_quitter && (has_launcher || !stands_alone) => return None,
-        End::Killed(_) if stands_alone => (vec![group], Confidence::Certain),
-        _ if stands_alone || lost == Some(rank) => (vec![group], Confidence::Likely),
+        End::Killed(_) if stands_alone => Confidence::Certain,
+        _ if stands_alone || lost == Some(rank) => Confidence::Likely,
         End::Killed(signal::TERMINATE) => return None,
-        _ if has_launcher || was_outlived => (vec![group], Confidence::Likely),
-        _ if was_missed => (contenders(parsed, &silent)?, Confidence::Likely),
+        _ if has_launcher || was_outlived => Confidence::Likely,
+        _ if was_missed => return contenders(parsed, &silent),
         _ => return None,
     };
-    Some(FirstKill { groups, confidence })
+    Some(FirstKill::among(vec![group], confidence))
 }
 
 /// When the first rank died of Slurm's SIGTERM.
@@ -94,22 +103,28 @@ fn kills_after_first_exit(parsed: &ParsedStep) -> bool {
 
 /// The ranks that may have been killed first, where peers noticed a loss and the step was over within moments.
 /// `None` if Slurm killed them all: peers on a node that `scancel` reaches later notice that too. `silent` is in order.
-fn contenders<'s, 'a>(parsed: &ParsedStep, silent: &[&'s RankGroup<'a>]) -> Option<Vec<&'s RankGroup<'a>>> {
+fn contenders<'s, 'a>(parsed: &ParsedStep, silent: &[&'s RankGroup<'a>]) -> Option<FirstKill<'s, 'a>> {
     let leaders: Vec<&RankGroup> = silent.iter().copied().filter(|group| group.leads_its_node()).collect();
     let unsignalled: Vec<&RankGroup> =
         leaders.iter().copied().filter(|group| group.node.signalled_first == Some(false)).collect();
     if !unsignalled.is_empty() {
-        return Some(unsignalled);
+        return Some(FirstKill::among(unsignalled, Confidence::Likely));
     }
     let announcement = parsed.announcement;
     let is_unannounced = |group: &RankGroup| announcement.zip(group.first).is_none_or(|((told, _), (at, _))| at < told);
     let was_teardown = leaders.iter().all(|group| group.node.signalled_first == Some(true) || !is_unannounced(group));
-    if was_teardown && !parsed.groups.iter().any(|group| group.is_victim() && is_unannounced(group)) {
+    let has_reacted = parsed.groups.iter().any(|group| group.is_victim() && is_unannounced(group));
+    if was_teardown && !has_reacted && !outside::has_ended_for_lost_peer(parsed) {
         return None;
+    }
+    // A rank closes its sockets before it is dead, and on a busy node Slurm's kills can overtake it.
+    if !leaders.is_empty() && leaders.iter().all(|group| group.node.signalled_first == Some(true)) {
+        let ranks = RankSet::union(silent.iter().map(|group| &group.recorded.ranks));
+        return Some(FirstKill { groups: silent.to_vec(), ranks, confidence: Confidence::Likely });
     }
     // The node that announces the teardown does so before it kills.
     let earliest = *leaders.first().or(silent.first())?;
     let announces = |group: &RankGroup| announcement.is_some_and(|(_, node)| node == group.node.name);
     let rivals = leaders.iter().copied().skip(1).filter(|group| announces(group) && is_unannounced(group));
-    Some([earliest].into_iter().chain(rivals).collect())
+    Some(FirstKill::among([earliest].into_iter().chain(rivals).collect(), Confidence::Likely))
 }

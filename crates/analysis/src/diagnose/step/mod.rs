@@ -63,7 +63,7 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
     let found = straggler.or_else(|| culprit.as_ref().map(|culprit| wording::cause(&parsed, culprit)));
     // An error that left the ranks waiting explains more than the wait, or than whoever then ended it.
     let has_stalled = waiting::has_stalled_on_error(&parsed);
-    let hang = || waiting::cause(step, is_running).filter(|_| is_running || step.stopped() == Some(Stop::Stuck));
+    let hang = || (is_running || step.stopped() == Some(Stop::Stuck)).then(|| waiting::cause(&parsed, is_running))?;
     let unexplained = || hang().or_else(|| outside::cause(&parsed, is_running));
     let mut found = found.or_else(|| (!has_stalled).then(unexplained).flatten());
     found.iter_mut().filter(|found| found.code == "oom-kill").for_each(|kill| slowness::explain_kill(step, kill));

@@ -177,10 +177,10 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
         seen.details.push("if nobody cancelled it, a rank ended it after losing the connection to another".into());
     }
     // The stacks tell whether more time would have helped.
-    match waiting::cause(step, false).filter(|_| code != "node-failure") {
+    match waiting::cause(parsed, false).filter(|_| code != "node-failure") {
         Some(mut hang)
             if hang.confidence > Confidence::Possible
-                && (code != "time-limit" || waiting::outlasts_a_pause(step, &hang)) =>
+                && (code != "time-limit" || waiting::outlasts_a_pause(parsed, &hang)) =>
         {
             hang.details.push(format!("in the end {}", seen.summary));
             return Some(hang);
@@ -190,7 +190,7 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
         }
         None => seen
             .details
-            .extend(waiting::work(step).map(|place| format!("shortly before, it was still at work {place}"))),
+            .extend(waiting::work(parsed).map(|place| format!("shortly before, it was still at work {place}"))),
     }
     Some(seen)
 }
@@ -208,6 +208,12 @@ pub fn code_of_abort(step: &Record) -> Option<i32> {
 fn abort_code(parsed: &ParsedStep) -> Option<i32> {
     let were_killed = parsed.groups.iter().all(|group| matches!(group.end, End::Killed(_)));
     code_of_abort(parsed.step).filter(|_| were_killed && parsed.step.nodes_have_finished())
+}
+
+/// Whether a rank lived to get Slurm's answer to its abort. `scancel` kills such a rank sooner.
+pub fn has_ended_for_lost_peer(parsed: &ParsedStep) -> bool {
+    let code = code_of_abort(parsed.step).filter(|&code| means_lost_peer(parsed.step.mpi(), code));
+    code.is_some_and(|code| parsed.groups.iter().any(|group| group.end == End::Exited(code)))
 }
 
 pub fn aborted_for_lost_peer(parsed: &ParsedStep) -> bool {
@@ -230,11 +236,24 @@ fn has_fatal_words(parsed: &ParsedStep) -> bool {
     heaviest(parsed.printed().filter(|seen| !is_survivable(seen)), weight::ABORT).is_some()
 }
 
+/// The code that a launcher has passed on without a word. Hydra may kill a rank before its `MPI_Abort` is printed.
+pub fn unexplained_launcher_code(parsed: &ParsedStep) -> Option<i32> {
+    let step = parsed.step;
+    // Launchers give 1 for their own failures, and Hydra gives the bare number of a signal.
+    let Some(Exit::Code(code @ (2..=8 | 10..=14 | 16..128))) = step.ending.as_ref()?.exit else { return None };
+    let is_silent = parsed.printed().all(|seen| seen.role != Role::Cause);
+    let were_killed = parsed.groups.iter().all(|group| group.end.is_cut_short()) && step.nodes_have_finished();
+    (step.header.launch.launcher.is_some() && is_silent && were_killed && step.stopped().is_none()).then_some(code)
+}
+
 fn wordless_abort(parsed: &ParsedStep) -> Option<Observation> {
-    let code = abort_code(parsed).filter(|_| !aborted_for_lost_peer(parsed))?;
+    let of_srun = abort_code(parsed).filter(|_| !aborted_for_lost_peer(parsed)).map(|code| ("srun", code));
+    let (starter, code) = of_srun.or_else(|| Some(("the launcher", unexplained_launcher_code(parsed)?)))?;
     (!has_fatal_words(parsed)).then(|| {
-        let summary = format!("a rank called MPI_Abort with code {code}, and its MPI did not say which");
-        let text = format!("all ranks were killed, yet srun exited with code {code}");
+        let may_have_exited = parsed.groups.iter().any(|group| group.end == End::Vanished);
+        let (did, ended) = if may_have_exited { ("exited or called", "ended") } else { ("called", "were killed") };
+        let summary = format!("a rank {did} MPI_Abort with code {code}, and its MPI did not say which");
+        let text = format!("all ranks {ended}, yet {starter} exited with code {code}");
         let evidence = vec![Evidence { source: "the record".into(), text }];
         Observation { evidence, ..Observation::new("mpi-abort", Role::Cause, Confidence::Likely, summary) }
     })

@@ -14,6 +14,7 @@ use mpi_check_model::{Micros, SECOND};
 use super::{overrule, signal, slurm_messages};
 use crate::diagnose::weight;
 use crate::logs::Signatures;
+use crate::stacks::Snapshot;
 
 /// Only so many different outputs are read: those of the ranks that failed by themselves, and first.
 const MOST_READ: usize = 512;
@@ -67,6 +68,7 @@ pub struct ParsedStep<'a> {
     pub slurm: Vec<Observation>,
     /// When and on which node it said that it kills the step.
     pub announcement: Option<(Micros, &'a str)>,
+    pub snapshot: Option<Snapshot>,
 }
 
 impl<'a> ParsedStep<'a> {
@@ -131,7 +133,8 @@ impl<'a> ParsedStep<'a> {
         // The file may be another job's.
         let doubted = |seen: Observation| Observation { confidence: seen.confidence.min(Confidence::Likely), ..seen };
         launcher.extend(step.own_log.iter().flat_map(|(path, text)| signatures.scan_text(path, text)).map(doubted));
-        ParsedStep { step, signatures, groups, launcher, slurm, announcement: slurm_messages::announcement(step) }
+        let (snapshot, announcement) = (Snapshot::of(&step.samples), slurm_messages::announcement(step));
+        ParsedStep { step, signatures, groups, launcher, slurm, snapshot, announcement }
     }
 
     pub fn printed(&self) -> impl Iterator<Item = &Observation> {

@@ -7,7 +7,6 @@ use mpi_check_model::verdict::Confidence;
 
 use super::ranks::{End, LAG, ParsedStep, RankGroup, node_names};
 use super::wait_graph::WaitGraph;
-use crate::stacks::Snapshot;
 
 pub const TIMED_OUT: &str = "stalled";
 
@@ -25,7 +24,7 @@ pub fn cause(parsed: &ParsedStep) -> Option<Observation> {
         return None;
     }
     let ranks_of = |groups: &[&RankGroup]| RankSet::union(groups.iter().map(|group| &group.recorded.ranks));
-    let snapshot = Snapshot::of(&parsed.step.samples);
+    let snapshot = &parsed.snapshot;
     let seen_waiting = snapshot.as_ref().map(|it| it.ranks_where(|group| group.activity.waits_in_mpi()));
     let seen_elsewhere = snapshot.as_ref().map(|it| it.ranks_where(|group| !group.activity.waits_in_mpi()));
     let seen_elsewhere = seen_elsewhere.unwrap_or_default().without(&ranks_of(&gave_up));

@@ -116,7 +116,13 @@ impl<'a> WaitGraph<'a> {
         let mut edges: Vec<(u32, u32)> =
             envelopes.filter_map(|envelope| Some((envelope.rank, envelope.peer?))).collect();
         edges.sort_unstable();
-        let next = |index: usize| edges.binary_search_by_key(&edges[index].1, |edge| edge.0).ok();
+        let next = |index: usize| {
+            // Where all ranks wait, no search is needed.
+            let (peer, first) = (edges[index].1, edges[0].0);
+            let guess =
+                Some(peer.wrapping_sub(first) as usize).filter(|&at| edges.get(at).is_some_and(|it| it.0 == peer));
+            guess.or_else(|| edges.binary_search_by_key(&peer, |edge| edge.0).ok())
+        };
         // Each edge is walked once, and marked with where that walk began.
         let mut walks = vec![None; edges.len()];
         for start in 0..edges.len() {

@@ -38,7 +38,7 @@ fn is_fatal_to_fabric(seen: &Observation) -> bool {
 }
 
 pub fn has_stalled_on_error(parsed: &ParsedStep) -> bool {
-    let is_stuck = is_stuck(parsed.step);
+    let is_stuck = is_stuck(parsed);
     parsed.printed().any(|seen| is_fatal_to_fabric(seen) || (is_stuck && is_alarming(seen) && !is_survivable(seen)))
 }
 
@@ -152,8 +152,8 @@ fn all_are_stuck(step: &Record, snapshot: &Snapshot) -> bool {
 }
 
 /// Whether every rank that lived when the samples were taken stayed inside MPI.
-pub fn is_stuck(step: &Record) -> bool {
-    Snapshot::of(&step.samples).is_some_and(|snapshot| all_are_stuck(step, &snapshot))
+pub fn is_stuck(parsed: &ParsedStep) -> bool {
+    parsed.snapshot.as_ref().is_some_and(|snapshot| all_are_stuck(parsed.step, snapshot))
 }
 
 /// The ranks in `MPI_Finalize` while others wait in another call.
@@ -163,44 +163,42 @@ fn early_in_finalize(snapshot: &Snapshot) -> RankSet {
 }
 
 /// The ranks that went on to `MPI_Finalize` while all others wait for them, as Python's do after an error.
-pub fn finalizing_early(step: &Record) -> RankSet {
+pub fn finalizing_early(parsed: &ParsedStep) -> RankSet {
+    let step = parsed.step;
     let all_lived =
         |snapshot: &Snapshot| step.groups().flat_map(|(_, group)| group.deaths()).all(|(at, _)| snapshot.taken < at);
-    let snapshot = Snapshot::of(&step.samples).filter(|snapshot| all_are_stuck(step, snapshot) && all_lived(snapshot));
-    snapshot.as_ref().map(early_in_finalize).unwrap_or_default()
+    let snapshot = parsed.snapshot.as_ref().filter(|snapshot| snapshot.groups.iter().any(StackGroup::is_finalizing));
+    snapshot.filter(|it| all_are_stuck(step, it) && all_lived(it)).map(early_in_finalize).unwrap_or_default()
 }
 
 /// The MPI call in which most ranks wait.
-pub fn call(step: &Record) -> Option<String> {
-    usual_call(&Snapshot::of(&step.samples)?)
-}
-
-fn usual_call(snapshot: &Snapshot) -> Option<String> {
+pub fn usual_call(snapshot: &Snapshot) -> Option<String> {
     let waiting = snapshot.groups.iter().filter(|group| group.activity.waits_in_mpi());
     let most = waiting.max_by_key(|group| (!group.is_finalizing(), group.ranks.len()))?;
     Some(most.call.clone().unwrap_or_else(|| "MPI".into()))
 }
 
 /// Where most of the working ranks were.
-pub fn work(step: &Record) -> Option<String> {
-    let working = Snapshot::of(&step.samples)?.groups.into_iter().filter(|group| !group.activity.waits_in_mpi());
+pub fn work(parsed: &ParsedStep) -> Option<String> {
+    let working = parsed.snapshot.as_ref()?.groups.iter().filter(|group| !group.activity.waits_in_mpi());
     stacks::place(&working.max_by_key(|group| group.ranks.len())?.frames)
 }
 
 /// Any job may reach its time limit while one rank pauses for a moment, and does then need more time.
-pub fn outlasts_a_pause(step: &Record, hang: &Observation) -> bool {
+pub fn outlasts_a_pause(parsed: &ParsedStep, hang: &Observation) -> bool {
     const PAUSE_SECONDS: u64 = 10;
     hang.code == "deadlock"
         || hang.still_seconds >= Some(PAUSE_SECONDS)
-        || Snapshot::of(&step.samples).is_some_and(|snapshot| snapshot.is_overdue())
+        || parsed.snapshot.as_ref().is_some_and(Snapshot::is_overdue)
 }
 
 /// A deadlock or a straggler, where no rank has failed.
-pub fn cause(step: &Record, is_running: bool) -> Option<Observation> {
-    let snapshot = Snapshot::of(&step.samples).filter(|snapshot| unseen_ranks(step, snapshot).is_empty())?;
-    let graph = WaitGraph::new(&snapshot);
+pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
+    let step = parsed.step;
+    let snapshot = parsed.snapshot.as_ref().filter(|snapshot| unseen_ranks(step, snapshot).is_empty())?;
+    let graph = WaitGraph::new(snapshot);
     let (is, wait) = if is_running { ("is", "wait") } else { ("was", "waited") };
-    let mut seen = match stacks::assess(&snapshot) {
+    let mut seen = match stacks::assess(snapshot) {
         Assessment::Deadlock(confidence) if snapshot.groups.iter().all(StackGroup::is_initializing) => {
             Observation::new(
                 "start-up-hang",
@@ -224,7 +222,7 @@ pub fn cause(step: &Record, is_running: bool) -> Option<Observation> {
             let (waiting, nodes) = (snapshot.ranks_where(StackGroup::is_stuck), hostlist::phrase(&graph.odd_nodes()));
             let wait = if is_running && waiting.len() == 1 { "waits" } else { wait };
             let summary =
-                format!("{} {wait} in {} for {} on {nodes}", waiting.phrase(), usual_call(&snapshot)?, ranks.phrase());
+                format!("{} {wait} in {} for {} on {nodes}", waiting.phrase(), usual_call(snapshot)?, ranks.phrase());
             let is_file_system = snapshot.groups.iter().any(|group| group.activity == Activity::InFileSystem);
             let code =
                 if is_file_system && confidence > Confidence::Possible { "file-system-hang" } else { "straggler" };

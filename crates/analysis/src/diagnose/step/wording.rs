@@ -15,7 +15,7 @@ use super::ranks::{End, ParsedStep, RankGroup, heaviest, is_survivable, node_nam
 use super::signal::{self, describe_exit};
 use super::{outside, waiting};
 use crate::diagnose::weight;
-use crate::stacks::{self, Snapshot, StackGroup};
+use crate::stacks::{self, StackGroup};
 
 pub const KILLED_AFTERWARDS: &str = "killed-afterwards";
 
@@ -72,7 +72,7 @@ pub fn cause(parsed: &ParsedStep, culprit: &Culprit) -> Observation {
     seen.evidence.push(Evidence { source: "the record".into(), text: facts(group, culprit) });
     add_details(parsed.step, culprit, &mut seen);
     if parsed.signatures.catalogue().get(&seen.code).is_some_and(|cause| cause.class == Class::MpiUsage) {
-        add_call_sites(parsed.step, culprit, &mut seen);
+        add_call_sites(parsed, culprit, &mut seen);
     }
     let confidence = seen.confidence.min(culprit.confidence);
     Observation { weight: Observation::MEASURED, order: 0, ranks: culprit.ranks.clone(), nodes, confidence, ..seen }
@@ -243,10 +243,10 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
 }
 
 /// A misuse of MPI has two sides: the call that failed, and the calls in which other ranks waited for it.
-fn add_call_sites(step: &Record, culprit: &Culprit, seen: &mut Observation) {
+fn add_call_sites(parsed: &ParsedStep, culprit: &Culprit, seen: &mut Observation) {
     const SHOWN: usize = 2;
-    let sampled = Snapshot::of(&step.samples).map(|snapshot| snapshot.groups).unwrap_or_default();
-    let waits = sampled.iter().filter(|group| group.is_stuck());
+    let step = parsed.step;
+    let waits = parsed.snapshot.iter().flat_map(|snapshot| &snapshot.groups).filter(|group| group.is_stuck());
     let wait = |group: &StackGroup| Some(format!("{} waited {}", group.ranks.phrase(), stacks::place(&group.frames)?));
     seen.details.extend(waits.filter_map(wait).take(SHOWN));
     let is_placed = step.crashes.iter().any(|crash| culprit.ranks.contains(crash.rank) && !crash.frames.is_empty());
@@ -280,17 +280,20 @@ pub fn fallout(parsed: &ParsedStep, culprits: &RankSet) -> Option<Observation> {
     let be = |ranks: &RankSet, one: &str, several: &str| {
         format!("{} {}", ranks.phrase(), if ranks.len() == 1 { one } else { several })
     };
-    let place = waiting::call(step).map(|call| format!(" in {call}")).unwrap_or_default();
+    let place =
+        parsed.snapshot.as_ref().and_then(waiting::usual_call).map(|call| format!(" in {call}")).unwrap_or_default();
     let has_launcher = step.header.launch.launcher.is_some() || step.header.launch.launchers.is_some();
     let by = if has_launcher { "the launcher" } else { "Slurm" };
     let clauses = [
         (!failed.is_empty()).then(|| format!("{} failed afterwards", failed.phrase())),
         (!killed.is_empty()).then(|| match step.stopped() {
             Some(Stop::Stuck) => format!("{} only waited{place}, until mpi-check ended the step", killed.phrase()),
-            _ if waiting::is_stuck(step) => format!("{} only waited{place}, until the step was ended", killed.phrase()),
+            _ if waiting::is_stuck(parsed) => {
+                format!("{} only waited{place}, until the step was ended", killed.phrase())
+            }
             _ => format!("{} killed by {by} afterwards", be(&killed, "was", "were")),
         }),
-        (!running.is_empty() && waiting::is_stuck(step))
+        (!running.is_empty() && waiting::is_stuck(parsed))
             .then(|| format!("{}{place}, and cannot go on", be(&running, "waits", "wait"))),
     ];
     let summary = clauses.into_iter().flatten().collect::<Vec<_>>().join("; ");
