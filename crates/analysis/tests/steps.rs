@@ -80,7 +80,10 @@ fn unknown_exits_under_a_launcher_whose_own_is_unknown_fail_only_by_its_output()
         let told =
             "mpirun noticed that process rank 1 with PID 7 on node n1 exited on signal 11 (Segmentation fault).\n";
         if first == Exit::Unknown {
-            assert_cause(&under_mpirun(ranks, told), "segmentation-fault", Some(1));
+            assert_cause(&under_mpirun(ranks.clone(), told), "segmentation-fault", Some(1));
+            let abort =
+                "Abort(7) on node 1 (rank 1 in comm 0): application called MPI_Abort(MPI_COMM_WORLD, 7) - process 1\n";
+            assert_cause(&under_mpirun(ranks, abort), "mpi-abort", Some(1));
         }
     }
 }
@@ -104,6 +107,18 @@ fn a_rank_that_a_launcher_kills_for_anothers_abort_is_not_the_cause() {
         let ranks = |first| step(&[(KILL, first, ""), (KILL, 5016, ""), (aborter, 5012, "")], 7);
         assert_cause(&under_mpirun(ranks(5000), abort), "mpi-abort", Some(2));
         assert_cause(&under_mpirun(ranks(1000), abort), "rank-killed", Some(0));
+    }
+}
+
+#[test]
+fn a_crash_that_is_told_by_its_pid_is_that_ranks_although_another_died_sooner() {
+    let of_hydra =
+        "=   BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES\n=   PID 100 RUNNING AT n1\n=   EXIT CODE: 11\n";
+    let of_ucx =
+        "[n1:100  :0:100] Caught signal 11 (Segmentation fault: address not mapped to object at address (nil))\n";
+    for (first, told) in [(KILL, of_hydra), (KILL, of_ucx), (Exit::Unknown, of_hydra)] {
+        let ranks = step(&[(first, 5000, ""), (Exit::Unknown, 5003, "")], 255);
+        assert_cause(&under_mpirun(ranks, told), "segmentation-fault", Some(1));
     }
 }
 

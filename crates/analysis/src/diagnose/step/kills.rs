@@ -7,7 +7,7 @@ use mpi_check_model::rankset::RankSet;
 use mpi_check_model::verdict::Confidence;
 use mpi_check_model::{Micros, SECOND};
 
-use super::ranks::{End, LAG, ParsedStep, RankGroup, heaviest};
+use super::ranks::{End, LAG, ParsedStep, RankGroup, heaviest, reports_crash};
 use super::{outside, signal, slurm_messages};
 use crate::diagnose::weight;
 use crate::launch::srun::SrunLine;
@@ -62,12 +62,13 @@ pub fn first<'s, 'a>(parsed: &'s ParsedStep<'a>, candidates: &[&'s RankGroup<'a>
             && !other.is_victim()
     });
     let accused = heaviest(parsed.launcher.iter().filter(|seen| !seen.ranks.is_empty()), weight::ABORT);
-    let another_aborted = accused.is_some_and(|seen| seen.code == "mpi-abort" && !seen.ranks.contains(rank));
+    let mut failures = parsed.launcher.iter().filter(|seen| seen.code == "mpi-abort" || reports_crash(seen));
+    let another_failed = failures.any(|seen| !seen.ranks.is_empty() && !seen.ranks.contains(rank));
     let confidence = match group.end {
         // It may have ended well, and the launcher knows of a rank that did not.
         End::Vanished if accused.is_some_and(|seen| !seen.ranks.contains(rank)) => return None,
-        // A launcher answers `MPI_Abort` by killing all ranks, in any order.
-        _ if !stands_alone && (another_aborted || outside::unexplained_launcher_code(parsed).is_some()) => return None,
+        // A launcher answers a crash or `MPI_Abort` by killing all ranks, which may die sooner than that one.
+        _ if !stands_alone && (another_failed || outside::unexplained_launcher_code(parsed).is_some()) => return None,
         // Whatever that rank reacted to, it was not this kill.
         _ if next(&|group| group.is_victim()).is_some_and(|reacted| reacted + TEARDOWN < at) => return None,
         // The kills are the answer to an early exit.

@@ -43,10 +43,14 @@ const SILENT_PROBLEMS: [&str; 6] = [
 pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) -> Verdict {
     let catalogue = signatures.catalogue();
     let mut parsed = ParsedStep::new(step, signatures);
-    let outcome = outcome(step, is_running);
-    if outcome == Outcome::Ok && !shows_trouble(&parsed) {
-        // Before Linux 6.15 even the launcher's exit can be unknown. That alone is no failure.
-        parsed.groups.iter_mut().filter(|group| group.end == End::Vanished).for_each(|group| group.end = End::Clean);
+    let mut outcome = outcome(step, is_running);
+    // Before Linux 6.15 even the launcher's exit can be unknown, and then only the output tells.
+    if outcome == Outcome::Ok && parsed.groups.iter().any(|group| group.end == End::Vanished) {
+        if shows_trouble(&parsed) {
+            outcome = Outcome::Failed;
+        } else {
+            parsed.groups.iter_mut().filter(|it| it.end == End::Vanished).for_each(|group| group.end = End::Clean);
+        }
     }
     let mut problems = launch::judge(&step.header.launch, &step.placements());
     let mut slow: Vec<Observation> = slowness::wastes(step).into_iter().map(|waste| waste.seen).collect();
