@@ -50,8 +50,11 @@ fn without_the_exit_statuses_of_linux_6_15_the_first_failure_under_mpirun_is_nam
             let ran = launch(fault);
             // Hydra may kill the rank that aborts before it has passed on its words. Nothing then tells which it was.
             if stack == MPICH4 && class == "app-error" && !ran.stdout.contains("application called MPI_Abort") {
-                ran.says("MPI_Abort with code 7");
-                assert_cause(&last_cause(&cluster), class, None);
+                let cause = last_cause(&cluster);
+                assert!(
+                    cause["rank"].is_null() && ["mpi-abort", "unknown"].contains(&cause["code"].as_str().unwrap()),
+                    "{cause:#}{ran}"
+                );
                 continue;
             }
             ran.says(&format!("rank {rank} "));

@@ -123,6 +123,27 @@ fn a_crash_that_is_told_by_its_pid_is_that_ranks_although_another_died_sooner() 
 }
 
 #[test]
+fn a_killed_rank_is_named_although_another_aborts_for_it_or_dies_sooner() {
+    let aborted = "[n0:00000] *** An error occurred in Socket closed\n[n0:00000] *** reported by process [1731788801,0]\n\
+                   [n0:00000] *** MPI_ERRORS_ARE_FATAL (processes in this communicator will now abort,\n\
+                   prterun has exited due to process rank 0 with PID 0 on node n0 calling\n\
+                   \"abort\". This may have caused other processes in the application to be\n";
+    let mut ranks = step(&[(Exit::Code(14), 5002, ""), (KILL, 5000, "")], 14);
+    ranks.setups[0].program.mpi = Some(MpiStack { family: "openmpi".into(), ..MpiStack::default() });
+    assert_cause(&under_mpirun(ranks, aborted), "rank-killed", Some(1));
+    let of_hydra =
+        "=   BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES\n=   PID 100 RUNNING AT n1\n=   EXIT CODE: 9\n";
+    assert_cause(&under_mpirun(step(&[(KILL, 5000, ""), (KILL, 5009, "")], 255), of_hydra), "rank-killed", Some(1));
+}
+
+#[test]
+fn ranks_that_die_after_a_silent_launcher_are_not_blamed() {
+    let mut ranks = step(&[(KILL, 9003, ""), (Exit::Unknown, 9010, "")], 0);
+    ranks.ending.as_mut().unwrap().exit = Some(Exit::Unknown);
+    assert_cause(&under_mpirun(ranks, ""), "unknown", None);
+}
+
+#[test]
 fn a_launchers_exit_code_tells_of_an_abort_whose_message_is_lost() {
     for exit in [KILL, Exit::Unknown] {
         let ranks = |launcher| step(&[(exit, 5000, ""), (KILL, 5016, "")], launcher);

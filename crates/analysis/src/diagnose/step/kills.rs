@@ -7,8 +7,8 @@ use mpi_check_model::rankset::RankSet;
 use mpi_check_model::verdict::Confidence;
 use mpi_check_model::{Micros, SECOND};
 
-use super::ranks::{End, LAG, ParsedStep, RankGroup, heaviest, reports_crash};
-use super::{outside, signal, slurm_messages};
+use super::ranks::{End, LAG, ParsedStep, RankGroup, heaviest};
+use super::{launcher_messages, outside, signal, slurm_messages};
 use crate::diagnose::weight;
 use crate::launch::srun::SrunLine;
 
@@ -62,13 +62,16 @@ pub fn first<'s, 'a>(parsed: &'s ParsedStep<'a>, candidates: &[&'s RankGroup<'a>
             && !other.is_victim()
     });
     let accused = heaviest(parsed.launcher.iter().filter(|seen| !seen.ranks.is_empty()), weight::ABORT);
-    let mut failures = parsed.launcher.iter().filter(|seen| seen.code == "mpi-abort" || reports_crash(seen));
-    let another_failed = failures.any(|seen| !seen.ranks.is_empty() && !seen.ranks.contains(rank));
+    let failures = || parsed.launcher.iter().filter(|seen| launcher_messages::reports_own_failure(seen));
+    let another_failed = failures().any(|seen| !seen.ranks.is_empty() && !seen.ranks.contains(rank));
+    let overtaken = launcher_messages::lost_by_hydra(step)
+        .filter(|&lost| lost != rank && !stands_alone && failures().next().is_none())
+        .and_then(|lost| Some((lost, *silent.iter().find(|group| group.recorded.ranks.contains(lost))?)));
     let confidence = match group.end {
         // It may have ended well, and the launcher knows of a rank that did not.
         End::Vanished if accused.is_some_and(|seen| !seen.ranks.contains(rank)) => return None,
         // A launcher answers a crash or `MPI_Abort` by killing all ranks, which may die sooner than that one.
-        _ if !stands_alone && (another_failed || outside::unexplained_launcher_code(parsed).is_some()) => return None,
+        _ if !stands_alone && (another_failed || outside::has_launcher_left_in_silence(parsed)) => return None,
         // Whatever that rank reacted to, it was not this kill.
         _ if next(&|group| group.is_victim()).is_some_and(|reacted| reacted + TEARDOWN < at) => return None,
         // The kills are the answer to an early exit.
@@ -80,7 +83,8 @@ pub fn first<'s, 'a>(parsed: &'s ParsedStep<'a>, candidates: &[&'s RankGroup<'a>
         _ if was_missed => return contenders(parsed, &silent),
         _ => return None,
     };
-    Some(FirstKill::among(vec![group], confidence))
+    let of_overtaken = |(lost, group)| FirstKill { groups: vec![group], ranks: RankSet::one(lost), confidence };
+    Some(overtaken.map_or_else(|| FirstKill::among(vec![group], confidence), of_overtaken))
 }
 
 /// When the first rank died of Slurm's SIGTERM.

@@ -2,6 +2,7 @@
 
 mod culprit;
 mod kills;
+mod launcher_messages;
 mod outside;
 mod overrule;
 mod ranks;

@@ -120,8 +120,9 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
         let was_killed = parsed.groups.iter().any(|group| matches!(group.end, End::Killed(_)));
         let told =
             parsed.slurm.iter().find(|seen| seen.code == "cancelled").and_then(|seen| seen.evidence.first().cloned());
-        let has_reason =
-            has_fatal_words(parsed) || parsed.groups.iter().any(|group| lost_peer_before_teardown(parsed, group));
+        let has_reason = has_fatal_words(parsed)
+            || has_launcher_left_in_silence(parsed)
+            || parsed.groups.iter().any(|group| lost_peer_before_teardown(parsed, group));
         (was_killed && !has_reason && step.stopped().is_none()).then_some((
             "cancelled",
             step.ending.as_ref().map_or(step.header.started, |ending| ending.at),
@@ -236,19 +237,28 @@ fn has_fatal_words(parsed: &ParsedStep) -> bool {
     heaviest(parsed.printed().filter(|seen| !is_survivable(seen)), weight::ABORT).is_some()
 }
 
-/// The code that a launcher has passed on without a word. Hydra may kill a rank before its `MPI_Abort` is printed.
-pub fn unexplained_launcher_code(parsed: &ParsedStep) -> Option<i32> {
+/// Whether a launcher has ended all ranks without a word. Hydra may kill a rank before its `MPI_Abort` is printed.
+pub fn has_launcher_left_in_silence(parsed: &ParsedStep) -> bool {
     let step = parsed.step;
+    let Some(ending) = step.ending.as_ref().filter(|it| step.header.launch.launcher.is_some() && it.stopped.is_none())
+    else {
+        return false;
+    };
+    let went_first = || parsed.groups.iter().all(|group| group.first.is_some_and(|(at, _)| ending.at < at));
     // Launchers give 1 for their own failures, and Hydra gives the bare number of a signal.
-    let Some(Exit::Code(code @ (2..=8 | 10..=14 | 16..128))) = step.ending.as_ref()?.exit else { return None };
-    let is_silent = parsed.printed().all(|seen| seen.role != Role::Cause);
-    let were_killed = parsed.groups.iter().all(|group| group.end.is_cut_short()) && step.nodes_have_finished();
-    (step.header.launch.launcher.is_some() && is_silent && were_killed && step.stopped().is_none()).then_some(code)
+    (matches!(ending.exit, Some(Exit::Code(2..=8 | 10..=14 | 16..128)))
+        || (ending.exit == Some(Exit::Unknown) && went_first()))
+        && parsed.groups.iter().all(|group| group.end.is_cut_short())
+        && step.nodes_have_finished()
+        && parsed.printed().all(|seen| ![Role::Cause, Role::Fallout].contains(&seen.role))
 }
 
 fn wordless_abort(parsed: &ParsedStep) -> Option<Observation> {
     let of_srun = abort_code(parsed).filter(|_| !aborted_for_lost_peer(parsed)).map(|code| ("srun", code));
-    let (starter, code) = of_srun.or_else(|| Some(("the launcher", unexplained_launcher_code(parsed)?)))?;
+    let (starter, code) = of_srun.or_else(|| match parsed.step.ending.as_ref()?.exit? {
+        Exit::Code(code) if has_launcher_left_in_silence(parsed) => Some(("the launcher", code)),
+        _ => None,
+    })?;
     (!has_fatal_words(parsed)).then(|| {
         let may_have_exited = parsed.groups.iter().any(|group| group.end == End::Vanished);
         let (did, ended) = if may_have_exited { ("exited or called", "ended") } else { ("called", "were killed") };

@@ -11,7 +11,7 @@ use mpi_check_model::record::{Exit, Group, Node, Record};
 use mpi_check_model::verdict::Confidence;
 use mpi_check_model::{Micros, SECOND};
 
-use super::{overrule, signal, slurm_messages};
+use super::{launcher_messages, overrule, signal, slurm_messages};
 use crate::diagnose::weight;
 use crate::logs::Signatures;
 use crate::stacks::Snapshot;
@@ -130,9 +130,7 @@ impl<'a> ParsedStep<'a> {
         // Read as a log, which joins a reason to the rank that the launcher names for it.
         let reading = signatures.read("the launcher's output", step.launcher_output.as_bytes());
         let mut launcher = corrected(&step.launcher_output, signatures.conclude(reading.into_iter().collect()));
-        for crash in launcher.iter_mut().filter(|seen| reports_crash(seen) && seen.ranks.is_empty()) {
-            crash.ranks = rank_by_pid(step, crash).map(RankSet::one).unwrap_or_default();
-        }
+        launcher_messages::name_crashed_ranks(step, &mut launcher);
         // The file may be another job's.
         let doubted = |seen: Observation| Observation { confidence: seen.confidence.min(Confidence::Likely), ..seen };
         launcher.extend(step.own_log.iter().flat_map(|(path, text)| signatures.scan_text(path, text)).map(doubted));
@@ -188,20 +186,6 @@ pub fn node_names<'a, 'b: 'a>(groups: impl IntoIterator<Item = &'a RankGroup<'b>
     names.sort_unstable();
     names.dedup();
     names.into_iter().map(str::to_owned).collect()
-}
-
-pub fn reports_crash(seen: &Observation) -> bool {
-    seen.role == Role::Cause && (seen.weight == weight::SIGNAL || seen.code == "illegal-instruction")
-}
-
-/// Hydra and the libraries' signal handlers name a process: `PID 17608 RUNNING AT n2`, `[n2:17608]`.
-fn rank_by_pid(step: &Record, seen: &Observation) -> Option<u32> {
-    let (name, text) = (seen.nodes.first()?, &seen.evidence.first()?.text);
-    let (_, rest) = text.split_once("PID ").or_else(|| text.split_once(&format!("[{name}:")))?;
-    let pid: u32 = rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
-    let groups = step.groups().filter(|(node, _)| node.name == *name);
-    let mut lives = groups.flat_map(|(_, group)| group.lives.iter().zip(group.ranks.iter()));
-    lives.find(|(life, _)| life.0 == pid).map(|(_, rank)| rank)
 }
 
 fn end_of(step: &Record, group: &Group) -> End {
