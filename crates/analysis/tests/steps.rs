@@ -140,7 +140,9 @@ fn a_killed_rank_is_named_although_another_aborts_for_it_or_dies_sooner() {
 fn ranks_that_die_after_a_silent_launcher_are_not_blamed() {
     let mut ranks = step(&[(KILL, 9003, ""), (Exit::Unknown, 9010, "")], 0);
     ranks.ending.as_mut().unwrap().exit = Some(Exit::Unknown);
-    assert_cause(&under_mpirun(ranks, ""), "unknown", None);
+    let ranks = under_mpirun(ranks, "");
+    assert_cause(&ranks, "unknown", None);
+    assert!(!verdict(&ranks).cause.unwrap().fix.text.contains("which records"), "it has a record already");
 }
 
 #[test]

@@ -69,6 +69,7 @@ impl JobTraits {
             programs.clone().filter_map(|program| Some(&program.training.as_ref()?.launcher.as_ref()?.name));
         let texts = programs.map(|program| &program.name).chain(launchers).chain(libraries).chain(outputs);
         let mut traits = JobTraits::of_texts(texts.chain([&line, &record.launcher_output]).map(String::as_str));
+        traits.set("source", (!record.nodes.is_empty()).then_some("record"));
         traits.set("scheduler", record.header.job.scheduler.as_deref());
         if let Some(mpi) = record.mpi() {
             traits.set("mpi", Some(mpi.family.trim_end_matches('2')));
