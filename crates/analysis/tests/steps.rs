@@ -150,7 +150,11 @@ fn a_launchers_exit_code_tells_of_an_abort_whose_message_is_lost() {
     for exit in [KILL, Exit::Unknown] {
         let ranks = |launcher| step(&[(exit, 5000, ""), (KILL, 5016, "")], launcher);
         assert_cause(&under_mpirun(ranks(7), "step 1\n"), "mpi-abort", None);
-        assert_eq!(verdict(&under_mpirun(ranks(9), "step 1\n")).cause.unwrap().rank, Some(0));
+        let mut of_daemons = under_mpirun(ranks(7), "");
+        of_daemons.header.key.step = "0".into();
+        for killed in [under_mpirun(ranks(9), "step 1\n"), of_daemons] {
+            assert_eq!(verdict(&killed).cause.unwrap().rank, Some(0));
+        }
     }
 }
 
