@@ -151,7 +151,7 @@ fn a_launchers_exit_code_tells_of_an_abort_whose_message_is_lost() {
         let ranks = |launcher| step(&[(exit, 5000, ""), (KILL, 5016, "")], launcher);
         assert_cause(&under_mpirun(ranks(7), "step 1\n"), "mpi-abort", None);
         let mut of_daemons = under_mpirun(ranks(7), "");
-        of_daemons.header.key.step = "0".into();
+        of_daemons.ending.as_mut().unwrap().is_of_daemons = true;
         for killed in [under_mpirun(ranks(9), "step 1\n"), of_daemons] {
             assert_eq!(verdict(&killed).cause.unwrap().rank, Some(0));
         }

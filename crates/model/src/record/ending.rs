@@ -11,6 +11,9 @@ pub struct Ending {
     pub at: Micros,
     /// How `srun` or `mpirun` ended; `None` where nobody was left to see it.
     pub exit: Option<Exit>,
+    /// Under `salloc` the launcher outlives the session, so `exit` is that of the `srun` of its daemons.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_daemons: bool,
     /// A signal that `mpi-check run` was sent and passed on, and when.
     pub interrupted_by: Option<i32>,
     pub signalled: Option<Micros>,

@@ -67,10 +67,9 @@ pub fn supervise(channel: &Receiver, config: &Config, config_file: Option<&Path>
             }
             Question::LaunchEnded { status } => {
                 // Open MPI 5 sends its srun SIGTERM after every launch, however that went.
-                let serves_launcher =
-                    supervisor.checked.as_ref().is_some_and(|(checked, _)| checked.launcher.is_some());
-                let exit = (!serves_launcher || status != 128 + libc::SIGTERM).then_some(Exit::Code(status));
-                let stopped = supervisor.end(Ending { at: now(), exit, ..Ending::default() });
+                let is_of_daemons = supervisor.checked.as_ref().is_some_and(|(checked, _)| checked.launcher.is_some());
+                let exit = (!is_of_daemons || status != 128 + libc::SIGTERM).then_some(Exit::Code(status));
+                let stopped = supervisor.end(Ending { at: now(), exit, is_of_daemons, ..Ending::default() });
                 Answer { refuse: stopped == Some(Stop::Refused), done: true, ..Answer::default() }
             }
             Question::Task(_) => Answer::default(),

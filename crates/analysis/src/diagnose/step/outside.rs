@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::program::unversioned;
-use mpi_check_model::record::{Exit, Record, Stop};
+use mpi_check_model::record::{Ending, Exit, Record, Stop};
 use mpi_check_model::verdict::{Confidence, Evidence};
 use mpi_check_model::{Micros, SECOND, hostlist, text};
 
@@ -240,9 +240,10 @@ fn has_fatal_words(parsed: &ParsedStep) -> bool {
 /// Whether a launcher has ended all ranks without a word. Hydra may kill a rank before its `MPI_Abort` is printed.
 pub fn has_launcher_left_in_silence(parsed: &ParsedStep) -> bool {
     let step = parsed.step;
-    // Under `salloc` only the srun of its daemons is seen to end, and that gives the daemons' own code.
-    let is_seen = step.header.launch.launcher.is_some() && step.header.key.step.parse::<u32>().is_err();
-    let Some(ending) = step.ending.as_ref().filter(|ending| is_seen && ending.stopped.is_none()) else { return false };
+    let is_launchers = |ending: &&Ending| step.header.launch.launcher.is_some() && !ending.is_of_daemons;
+    let Some(ending) = step.ending.as_ref().filter(is_launchers).filter(|it| it.stopped.is_none()) else {
+        return false;
+    };
     let went_first = || parsed.groups.iter().all(|group| group.first.is_some_and(|(at, _)| ending.at < at));
     // Launchers give 1 for their own failures, and Hydra gives the bare number of a signal.
     (matches!(ending.exit, Some(Exit::Code(2..=8 | 10..=14 | 16..128)))
