@@ -118,6 +118,18 @@ fn an_exception_gives_the_scripts_own_line() {
 }
 
 #[test]
+fn the_summary_holds_the_reason_and_not_the_lines_that_pass_it_on() {
+    let framed = "********************\n* GRID HAS A HOLE  *\n*                  *\n* ABORTING THE RUN *\n********************\n";
+    let relayed = "FAIL at line=12 Dust.F90 <status=4>\nFAIL at line=80 Driver.F90 <status=4>\n";
+    let refused = "sbatch: error: QOSMaxNodePerJobLimit\n\
+                   sbatch: error: Batch job submission failed: Job violates accounting/QOS policy\n";
+    for (log, reason) in [(framed, "GRID HAS A HOLE"), (relayed, "Dust.F90"), (refused, "QOSMaxNodePerJobLimit")] {
+        let summary = cause(log).summary;
+        assert!(summary.contains(reason), "{summary}");
+    }
+}
+
+#[test]
 fn an_earlier_run_is_mentioned() {
     let log =
         "srun: error: n1: task 1: Bus error\nERROR: no basis set\nsrun: error: n1: task 1: Exited with exit code 1\n";

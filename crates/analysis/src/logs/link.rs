@@ -76,7 +76,12 @@ fn read_fallout(catalogue: &Catalogue, seen: &mut Vec<Observation>) {
     if seen.iter().any(|seen| matches!(seen.role, Role::Cause | Role::Warning)) {
         return;
     }
-    if seen.iter().flat_map(|seen| &seen.evidence).any(|quote| quote.text.contains("DUE TO TASK FAILURE")) {
+    let mut quotes = seen.iter().flat_map(|seen| &seen.evidence);
+    if let Some(quote) = quotes.find(|quote| quote.text.contains("DUE TO TASK FAILURE")).cloned() {
+        let ranks = seen.iter().find_map(|seen| only_gap(&seen.ranks)).unwrap_or_default();
+        let summary = "a rank failed for a reason that the log does not hold, and Slurm ended the others";
+        let guess = Observation::new("unknown", Role::Cause, Confidence::Possible, summary);
+        seen.insert(0, Observation { weight: weight::VAGUE, ranks, evidence: vec![quote], ..guess });
         return;
     }
     let mut fallout = seen.iter().filter(|seen| seen.role == Role::Fallout);
@@ -104,9 +109,11 @@ fn tells_rank_of(cause: &Observation, report: &Observation) -> bool {
 
 /// Intel's launcher lists the ranks that it killed, so the one that left by itself is the gap in the list.
 fn the_one_not_killed(report: &Observation) -> Option<RankSet> {
-    let listed = RankSet::from(report.ranks.first()?..=report.ranks.last()?);
-    let gap = listed.without(&report.ranks);
-    (report.code == "rank-killed" && report.weight == weight::LOST_PEER && gap.len() == 1).then_some(gap)
+    only_gap(&report.ranks).filter(|_| report.code == "rank-killed" && report.weight == weight::LOST_PEER)
+}
+
+fn only_gap(ranks: &RankSet) -> Option<RankSet> {
+    Some(RankSet::from(ranks.first()?..=ranks.last()?).without(ranks)).filter(|gap| gap.len() == 1)
 }
 
 /// Says where it happened: "a rank crashed" becomes "rank 2 on n2 crashed".

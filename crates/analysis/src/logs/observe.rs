@@ -39,13 +39,18 @@ pub fn last_words(
     if hits.iter().any(|hit| hit.role == Role::Cause && hit.signature.weight >= weight::MESSAGE) {
         return None;
     }
-    let line = &lines[words::complaint(lines, hits, has_failed)?];
-    let rule = envelope::rule_for(signatures, &line.flat, "");
+    let at = words::complaint(lines, hits, has_failed)?;
+    let (line, extent) = (&lines[at], quote::framed(lines, at));
+    let message = match extent[..] {
+        [_] => line.flat.clone(),
+        _ => extent.iter().map(|&at| lines[at].flat.trim_matches(quote::BORDERS).trim()).collect::<Vec<_>>().join(" "),
+    };
+    let rule = envelope::rule_for(signatures, &message, "");
     // A survivor's last words tell of its loss, and not of the cause.
     if rule.is_some_and(|rule| rule.weight == weight::LOST_PEER) {
         return None;
     }
-    let summary = format!("the program stopped after saying: {}", clipped(&line.flat));
+    let summary = format!("the program stopped after saying: {}", clipped(&message));
     let is_other_ranks =
         |other: &Line| other.flat.len().abs_diff(line.flat.len()) < 8 && shape(&other.flat) == shape(&line.flat);
     let copies: Vec<&Line> = lines.iter().filter(|other| other.flat == line.flat || is_other_ranks(other)).collect();
@@ -53,7 +58,7 @@ pub fn last_words(
         weight: weight::LAST_WORDS,
         order: line.number,
         ranks: copies.iter().filter_map(|copy| copy.speaker()).collect(),
-        evidence: vec![Evidence { source: cite(line), text: line.text.clone() }],
+        evidence: vec![Evidence { source: cite(&lines[extent[0]]), text: quote::text(lines, &extent) }],
         lines: copies.len() as u64,
         fix: rule.and_then(|rule| rule.fix.clone()).map(|text| Fix { text, command: None }),
         is_general: rule.is_none_or(|rule| rule.code != PROGRAM_ERROR),

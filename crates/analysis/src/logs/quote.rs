@@ -8,6 +8,7 @@ use super::signature::Quote;
 const MAX_LINES: usize = 40;
 /// How far the mixed copies of one message can stretch.
 const REACH: usize = 2000;
+pub const BORDERS: [char; 5] = ['*', '|', '#', '!', '%'];
 pub const TRACEBACK: &str = "Traceback (most recent call last):";
 
 /// The indices of the lines that make up the message at `at`.
@@ -36,6 +37,16 @@ pub fn extent(lines: &[Line], at: usize, quote: Quote) -> Vec<usize> {
         .filter(|(_, line)| !line.flat.is_empty() && !is_copy(line) && seen.insert(&line.text));
     let rest: Vec<usize> = rest.map(|(index, _)| index).collect();
     [at].into_iter().chain(without_torn(lines, at, rest)).take(MAX_LINES).collect()
+}
+
+/// The lines of the frame that a program drew around the message at `at`, or that line alone.
+pub fn framed(lines: &[Line], at: usize) -> Vec<usize> {
+    let edge = |line: &Line| BORDERS.into_iter().find(|&edge| line.flat.starts_with(edge) && line.flat.ends_with(edge));
+    let Some(own_edge) = edge(&lines[at]) else { return vec![at] };
+    let is_inside = |index: &usize| edge(&lines[*index]) == Some(own_edge) && lines[*index].flat.contains(' ');
+    let first = (0..at).rev().take(MAX_LINES).take_while(is_inside).last().unwrap_or(at);
+    let inside = (first..at).chain([at]).chain((at + 1..lines.len()).take(MAX_LINES).take_while(is_inside));
+    inside.filter(|&index| lines[index].flat.contains(char::is_alphabetic)).collect()
 }
 
 fn traceback(lines: &[Line], at: usize) -> Vec<usize> {

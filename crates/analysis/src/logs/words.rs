@@ -238,7 +238,10 @@ pub fn complaint(lines: &[Line], hits: &[Hit], has_failed: bool) -> Option<usize
     // The reason is the one line of such a chain that has words of its own.
     let (before, after) = own.split_at(own.partition_point(|&index| index < nearest));
     let ends = [before.iter().rfind(|index| !is_relayed(index)), after.iter().find(|index| !is_relayed(index))];
-    ends.into_iter().flatten().copied().find(|&index| is_alarm(&lines[index])).or(Some(nearest))
+    let reason = ends.into_iter().flatten().copied().find(|&index| is_alarm(&lines[index]));
+    // Failing that, its first line is that of the routine that failed.
+    let chain = before.iter().copied().rev().take_while(is_relayed);
+    reason.or(chain.filter(|&index| lines[index].rank == lines[nearest].rank).last()).or(Some(nearest))
 }
 
 fn nearest_complaint(lines: &[Line], hits: &[Hit], own: &[usize], has_failed: bool) -> Option<usize> {
