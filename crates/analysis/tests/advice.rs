@@ -130,6 +130,12 @@ fn the_summary_holds_the_reason_and_not_the_lines_that_pass_it_on() {
 }
 
 #[test]
+fn the_evidence_holds_the_line_that_decided() {
+    let evidence = cause("=   PID 12 RUNNING AT n1\n=   EXIT CODE: 139\n").evidence;
+    assert!(evidence[0].text.ends_with("EXIT CODE: 139"), "{evidence:?}");
+}
+
+#[test]
 fn an_earlier_run_is_mentioned() {
     let log =
         "srun: error: n1: task 1: Bus error\nERROR: no basis set\nsrun: error: n1: task 1: Exited with exit code 1\n";

@@ -38,7 +38,7 @@ static REASSURANCE: LazyLock<Pattern> = LazyLock::new(|| {
         r"|(errors?|fail(ed|ures?))( \w+){0,2} ?[:=]? ?(0\b|[-+]?\d*\.\d|\de[-+]\d)|\b(retry|retrying|ignor(ed|ing)|continuing)\b",
         r"|\b(fall(ing)? ?back|using default|skipping)\b|^\++ ",
         r"|[,;.] (restarting|resubmitting|trying again)\W*$|\bwill (retry|be (retried|restarted|resubmitted))\b",
-        r"|\bbut (was |has |it )?(handled|recovered)\b",
+        r"|\bbut (was |has |it )?(handled|recovered)\b|\bexit ?code:? -15$",
     ))
 });
 
@@ -69,7 +69,7 @@ static WORK: LazyLock<Pattern> = LazyLock::new(|| Pattern::new(r"(?i)[g-wyz].*\b
 /// What job scripts and epilogues print whatever happened, and the hints that follow an error.
 static EPILOGUE: LazyLock<Pattern> = LazyLock::new(|| {
     Pattern::new(
-        r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b|^(set|please|see|use|try|for|if|check) [a-z]",
+        r"(?i)^\W*(job|end|resources?)\b|(pro|epi)log|\d\d:\d\d:\d\d .*\d{4}|\b(status|code|rc)\W+[1-9]|\bnot\b|\b(0|no) success|^(set|please|see|use|try|for|if|check) [a-z]",
     )
 });
 
