@@ -183,6 +183,7 @@ fn gather(store: &Store, header: Header, reports: Vec<NodeReport>, ending: Endin
         let (stream, sent) = (channel::connect(&address, &key).expect("a connection"), Instant::now());
         channel::send(&stream, &ToSession::Report { report: report.clone().into(), gather: true }, TIMEOUT)
             .expect("room");
+        stream.set_read_timeout(Some(TIMEOUT)).expect("a socket");
         assert!(matches!(Lines::of(&stream).next(), Some(FromSession::Stored)));
         (sent.elapsed(), stream)
     };
