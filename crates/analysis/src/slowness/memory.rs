@@ -12,6 +12,8 @@ use mpi_check_model::verdict::{Confidence, Fix};
 const MIB: f32 = (1 << 20) as f32;
 /// A job may take this long to allocate what it needs, so until then only a limit that is very near counts.
 const START_UP: f32 = 75.0;
+/// Memory that is used up sooner than this was simply filled, and has not leaked.
+const FILLING: f32 = 10.0;
 const NEAR_WHEN_YOUNG: f32 = 0.85;
 const NEAR: f32 = 0.6;
 
@@ -24,7 +26,7 @@ struct Growth {
 
 /// Growth in each third of the last half of the run, or of a shorter time of at least a minute.
 fn steady_growth(points: &[(f32, u32)]) -> Option<Growth> {
-    let &(end, last) = points.last()?;
+    let &(end, last) = points.last().filter(|(end, _)| *end >= FILLING)?;
     let at = |time: f32| {
         let pair = points.windows(2).find(|pair| pair[0].0 <= time && time <= pair[1].0)?;
         let (start, span) = (pair[0].1 as f32, (pair[1].0 - pair[0].0).max(0.1));
@@ -39,7 +41,7 @@ fn steady_growth(points: &[(f32, u32)]) -> Option<Growth> {
             .then_some(Growth { rate: total / seconds, seconds })
     };
     let shorter = [end / 4.0, end / 8.0].into_iter().filter(|&seconds| seconds >= 60.0);
-    [(end / 2.0).max(4.0)].into_iter().chain(shorter).find_map(over)
+    [end / 2.0].into_iter().chain(shorter).find_map(over)
 }
 
 fn growth_of(usage: &Usage, group: &RankUsage) -> Option<Growth> {

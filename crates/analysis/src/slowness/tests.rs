@@ -96,4 +96,5 @@ fn memory_that_is_allocated_in_the_first_minute_is_no_leak() {
     assert_eq!(first_warning(|second| 700 + second % 20 * 10).filter(|&age| age > 75), None);
     assert_eq!(first_warning(|second| second), Some(600));
     assert_eq!(first_warning(|second| second * 25), Some(34));
+    assert_eq!(first_warning(|second| second * 110), None);
 }
