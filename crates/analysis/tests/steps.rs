@@ -224,6 +224,13 @@ fn a_cancelled_step_has_no_culprit_although_a_death_is_noticed_before_the_announ
 }
 
 #[test]
+fn ranks_that_exit_after_slurms_answer_to_their_mpi_error_were_not_cancelled() {
+    let error = "[n1:9] *** An error occurred in MPI_Gather\n[n1:9] *** MPI_ERR_COUNT: invalid count argument\n";
+    let step = step(&[(Exit::Code(2), 844, error), (Exit::Code(2), 842, error)], 2);
+    assert_eq!(verdict(&announce(step, 840 * MILLISECOND)).cause.unwrap().code, "mpi-bad-argument");
+}
+
+#[test]
 fn a_rank_killed_long_before_the_cancellation_is_named() {
     let step = raced("mpich", "pmi2", &[("n1", KILL, 8_001_000), ("n2", KILL, 200_000)], 8_000_000, 137);
     assert_cause(&step, "rank-killed", Some(1));

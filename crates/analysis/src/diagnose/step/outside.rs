@@ -106,7 +106,7 @@ fn was_terminated(parsed: &ParsedStep) -> bool {
         _ => is_after(group, 0) || group.node.signalled_first == Some(true),
     };
     let was_ended = parsed.groups.iter().any(|group| group.end != End::Clean);
-    was_ended && parsed.groups.iter().all(|group| has_obeyed(group) && group.called_abort().is_none())
+    was_ended && parsed.groups.iter().all(|group| has_obeyed(group) && !group.has_aborted())
 }
 
 pub fn order_to_end(parsed: &ParsedStep) -> Option<Micros> {

@@ -243,6 +243,14 @@ impl RankGroup<'_> {
         self.seen.iter().find(|seen| seen.code == "mpi-abort")
     }
 
+    /// Whether it has had MPI end the step, by `MPI_Abort` or by a misuse that MPI answers in the same way.
+    pub fn has_aborted(&self) -> bool {
+        const MISUSES: [&str; 4] =
+            ["mpi-bad-argument", "message-truncated", "mpi-call-out-of-order", "mpi-handles-exhausted"];
+        let is_fatal_misuse = |seen: &Observation| seen.role == Role::Cause && MISUSES.contains(&seen.code.as_str());
+        self.called_abort().is_some() || self.seen.iter().any(is_fatal_misuse)
+    }
+
     /// An error inside MPI that names no cause.
     pub fn mpi_error(&self) -> Option<&Observation> {
         self.seen.iter().find(|seen| seen.code == "mpi-error")
