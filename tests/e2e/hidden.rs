@@ -71,7 +71,8 @@ fn a_launcher_under_srun() {
     cluster.run(format!("SLURM_OVERLAP=1 {hydra}")).succeeds().is_one_world(4).says_nothing();
     let stuck = cluster.spawn(hydra);
     stuck.wait_for("can wait for ever");
-    cluster.wait_until("squeue -h -t running | grep . && scancel --me");
+    // srun exits with 0 if it is cancelled before its task has started.
+    cluster.wait_until("pgrep -f 'srun .*[h]ydra_pmi_proxy' && scancel --me");
     let cancelled = stuck.wait();
     // From 26.05 on, srun can exit with 0 here.
     if slurm_release() < (26, 5) {
