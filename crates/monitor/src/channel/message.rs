@@ -12,10 +12,10 @@ use crate::sampler::Progress;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ToSession {
-    /// It replaces the watcher's earlier one. With `gather` the session is to store it, and then to say so.
+    /// It replaces the watcher's earlier one.
     Report {
         report: Box<NodeReport>,
-        gather: bool,
+        keeping: Keeping,
     },
     Progress(Progress),
     Output(RankOutput),
@@ -27,6 +27,18 @@ pub enum ToSession {
     Stacks,
 }
 
+/// How a report gets into the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Keeping {
+    /// Its node has written it.
+    Written,
+    /// The session is to write it with those of other nodes, and then to answer.
+    Gathered,
+    /// The session is to answer at once, and may put off writing it for a moment: the whole record is about to follow.
+    HandedOver,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FromSession {
@@ -34,7 +46,8 @@ pub enum FromSession {
         proof: u64,
         time: Micros,
     },
-    Stored,
+    /// Whether it keeps the report. If not, the node must write it.
+    Kept(bool),
     Sample(Reason),
     /// Another node seems slow, so a report with fresh figures is wanted.
     Usage,

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use mpi_check_analysis::diagnose::{self, Standstill, is_alarming};
 use mpi_check_analysis::launch;
 use mpi_check_analysis::logs::Signatures;
-use mpi_check_model::record::{Control, Ending, Record, Stop};
+use mpi_check_model::record::{Control, Ending, NodeReport, Record, Stop};
 use mpi_check_model::sample::{Reason, Sample};
 use mpi_check_protocol::{Micros, Mode, now};
 
@@ -28,7 +28,7 @@ use super::requests::Requests;
 use super::requeue::RequeueWatch;
 use super::setting::Setting;
 use super::stacks::SampleRound;
-use crate::channel::{Delivery, FromSession, Peer, ToSession};
+use crate::channel::{Delivery, FromSession, Keeping, Peer, ToSession};
 use crate::lines;
 use crate::lines::problem::admit;
 use crate::store_thread::StoreThread;
@@ -134,7 +134,11 @@ impl SessionLoop {
         let others = [self.header_due, self.review_due, self.signs_due, self.sampling.as_ref().map(|out| out.deadline)];
         let policy = self.policy.next_due().map(|due| self.started + due);
         let requeue = self.requeue.as_ref().and_then(|requeue| requeue.sample_due);
-        others.into_iter().chain([self.following.due, policy, requeue]).flatten().fold(self.poll_due, Instant::min)
+        others
+            .into_iter()
+            .chain([self.following.due, self.recorder.held_until(), policy, requeue])
+            .flatten()
+            .fold(self.poll_due, Instant::min)
     }
 
     /// Takes in all that has arrived, and waits for something at most `until`.
@@ -146,17 +150,8 @@ impl SessionLoop {
 
     fn take(&mut self, input: Input) {
         match input {
-            Input::Delivery(Delivery(peer, Some(ToSession::Report { report, gather }))) => {
-                if gather {
-                    self.recorder.gather(peer.id, (*report).clone());
-                }
-                if self.nodes.is_empty() {
-                    self.following.prepare();
-                }
-                if self.nodes.take_report(peer.clone(), *report) {
-                    self.welcome(&peer);
-                }
-                self.note_news();
+            Input::Delivery(Delivery(peer, Some(ToSession::Report { report, keeping }))) => {
+                self.take_report(&peer, *report, keeping)
             }
             Input::Delivery(Delivery(peer, Some(ToSession::Progress(progress)))) => {
                 self.nodes.take_progress(peer.id, progress);
@@ -177,7 +172,9 @@ impl SessionLoop {
                 self.following.take(reading, &mut self.plan.record);
                 self.review_output();
             }
-            Input::Gathered(peers) => peers.into_iter().for_each(|peer| self.nodes.send(peer, &FromSession::Stored)),
+            Input::Gathered(peers) => {
+                peers.into_iter().for_each(|peer| self.nodes.send(peer, &FromSession::Kept(true)))
+            }
             Input::Polled(stored) => {
                 self.recorder.poll_has_returned();
                 if self.nodes.take_stored(stored.map(|stored| *stored)) {
@@ -193,6 +190,26 @@ impl SessionLoop {
             Input::Orphaned | Input::End(..) if matches!(self.stage, Stage::Ended(..)) => {}
             Input::Orphaned => (self.stage, self.review_due) = (Stage::Orphaned, Some(Instant::now())),
             Input::End(ending, deadline) => self.stage = Stage::Ended(ending, deadline),
+        }
+    }
+
+    fn take_report(&mut self, peer: &Peer, report: NodeReport, keeping: Keeping) {
+        match keeping {
+            Keeping::Written => {}
+            Keeping::Gathered => self.recorder.gather(peer.id, report.clone()),
+            Keeping::HandedOver => {
+                // Once the launch has ended, its record may be past changing.
+                let is_kept = !matches!(self.stage, Stage::Ended(..)) && self.recorder.hold(&report);
+                peer.send(&FromSession::Kept(is_kept), Duration::ZERO);
+            }
+        }
+        let is_end_near = report.node.complete && report.node.groups.iter().any(|group| group.ranks.contains(0));
+        if self.nodes.take_report(peer.clone(), report) {
+            self.welcome(peer);
+        }
+        self.note_news();
+        if is_end_near {
+            self.prepare_end();
         }
     }
 
@@ -219,6 +236,9 @@ impl SessionLoop {
         if self.header_due.take_if(is_due).is_some() {
             self.recorder.write_header(self.plan.record.clone());
             self.recorder.start_expiry(&self.setting.config, &self.setting.scheduler);
+        }
+        if self.recorder.held_until().is_some_and(|due| due <= now) {
+            self.recorder.write_held();
         }
         if self.poll_due <= now {
             self.poll();

@@ -123,6 +123,10 @@ impl Lifecycle {
         self.output_due.get_or_insert(now + SHARED_TAIL_DELAY + SETTLE);
     }
 
+    pub fn has_sent(&self) -> bool {
+        self.sends > 0
+    }
+
     pub fn count_send(&mut self) {
         self.sends += 1;
     }

@@ -93,8 +93,7 @@ impl Following {
     fn start(&mut self, occasion: Occasion) {
         let Some(reader) = self.reader.clone().filter(|_| self.out_since.is_none()) else { return };
         self.news.add_launch(&self.outline);
-        let news = if occasion == Occasion::FirstReport { News::default() } else { mem::take(&mut self.news) };
-        let inputs = self.inputs.clone();
+        let (news, inputs) = (mem::take(&mut self.news), self.inputs.clone());
         let read = move || {
             let reading = reader.lock().unwrap_or_else(PoisonError::into_inner).read(news, occasion);
             drop(inputs.send(Input::Followed(reading.map(Box::new))));
@@ -109,9 +108,13 @@ impl Following {
         self.outline.setups.clone_from(&record.setups);
     }
 
-    /// Loads the patterns, which the end of a brief step would otherwise have to wait for.
-    pub fn prepare(&mut self) {
-        self.start(Occasion::FirstReport);
+    /// The first reading compiles patterns, which the end of a brief step would otherwise have to wait for.
+    pub fn read_ahead(&mut self) {
+        self.start(Occasion::Ahead);
+    }
+
+    pub fn has_read(&self) -> bool {
+        self.applications.is_some()
     }
 
     /// A step that is not recorded is not read.

@@ -35,8 +35,8 @@ const INPUT_AGE: Micros = 60 * SECOND;
 pub enum Occasion {
     /// Only notes where the files end.
     Start,
-    /// Only loads the patterns.
-    FirstReport,
+    /// Leaves less to do for the next reading, which tells what both have found.
+    Ahead,
     Running,
     End,
     CutShort,
@@ -139,9 +139,6 @@ impl OutputReader {
         }
         let (started, began, cpu_time) = (self.started, now(), own_cpu_time());
         let state = self.state.get_or_insert_with(|| State::new(applications(&self.config), started));
-        if occasion == Occasion::FirstReport {
-            return None;
-        }
         let mut words = news.planned.iter().flat_map(|launch| &launch.arguments);
         self.sources.is_signalled |= words.any(|word| word.starts_with("--signal"));
         state.take_command(news.planned, news.seen);
@@ -155,8 +152,10 @@ impl OutputReader {
         state.read_files(&self.claims, began - since, &|time| seconds(time.min(now()).max(since)));
         news.tails.iter().for_each(|(name, tail, at)| state.read_tail(name, tail, seconds(*at)));
         state.last_reading = began;
-        if occasion != Occasion::Running {
-            state.follower.finish();
+        match occasion {
+            Occasion::Start | Occasion::Ahead => return None,
+            Occasion::Running => {}
+            Occasion::End | Occasion::CutShort => state.follower.finish(),
         }
         let mut followed = state.follower.followed(seconds(now()));
         followed.stops_after = self.sources.is_signalled.then_some(0.0).or(followed.stops_after);
