@@ -1,6 +1,7 @@
 //! Decides when a node reports on a launch, checks what its ranks left behind, and is done with it. Events and the
 //! time go in, and actions come out.
 
+use std::mem;
 use std::time::{Duration, Instant};
 
 use mpi_check_protocol::SHARED_TAIL_DELAY;
@@ -68,7 +69,9 @@ pub struct Lifecycle {
     enforces: bool,
     started: Instant,
     stage: Stage,
+    /// Without those that were asked for.
     sends: u32,
+    is_asked: bool,
     send_due: Option<Instant>,
     /// When to see again whether the launch is over.
     check_due: Option<Instant>,
@@ -88,6 +91,7 @@ impl Lifecycle {
             started,
             stage: Stage::Running,
             sends: 0,
+            is_asked: false,
             send_due: None,
             check_due: None,
             output_due: None,
@@ -115,7 +119,7 @@ impl Lifecycle {
 
     /// For a report that the session or the sampler has asked for, which ration their requests themselves.
     pub fn send_at_once(&mut self, now: Instant) {
-        self.send_due = Some(now);
+        (self.send_due, self.is_asked) = (Some(now), true);
     }
 
     /// Keeps a launch that has failed open until its reason can have come. A step's end brings that at once.
@@ -128,7 +132,8 @@ impl Lifecycle {
     }
 
     pub fn count_send(&mut self) {
-        self.sends += 1;
+        let was_asked = mem::take(&mut self.is_asked);
+        self.sends = (self.sends + u32::from(!was_asked)).max(1);
     }
 
     pub fn decide(&mut self, now: Instant, event: Event, ended: Ended) -> Vec<Action> {

@@ -108,3 +108,16 @@ fn under_run_a_rank_is_followed_until_the_launcher_is_gone() {
     launch.on(Event::LaunchOver, NONE);
     assert_eq!(launch.next(NONE), Some((Duration::ZERO, vec![Action::Close])));
 }
+
+#[test]
+fn reports_that_were_asked_for_do_not_delay_that_of_a_failure() {
+    let now = Instant::now();
+    let mut lifecycle = Lifecycle::new(EndedBy::Slurm, false, now);
+    for _ in 0..100 {
+        lifecycle.send_at_once(now);
+        assert_eq!(lifecycle.decide(now, Event::Tick, Ended::default()), [Action::Send]);
+        lifecycle.count_send();
+    }
+    lifecycle.send_within(now, SOON);
+    assert_eq!(lifecycle.next_due(), Some(now + SOON));
+}
