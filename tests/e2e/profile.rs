@@ -64,3 +64,17 @@ fn openmp_waits_are_told_from_work_and_sleep_from_both_without_perf_events() {
     let job = run_until(&cluster, &busy, ".unseen > 0.8 and .compute == null and .mpi == null");
     cluster.run(format!("mpi-check explain {job}")).prints("% computing or MPI").omits("Hottest");
 }
+
+#[test]
+fn show_has_the_profile_of_a_running_step_whether_or_not_its_reports_are_gathered() {
+    let program = Program::file("timed.c").mpi(OMPI4).flags("-O2").build();
+    for config in ["", "gather_from = 1"] {
+        let cluster = Cluster::with().nodes(1).config(config).start();
+        let running = cluster.spawn(format!("srun --mpi=pmix {program} 0 10 0"));
+        cluster.wait_until(
+            "sleep 1; mpi-check show --json | jq -en 'input.steps[0] | .running and .profile.samples > 25'",
+        );
+        cluster.run("touch stop");
+        running.wait().succeeds().says_nothing();
+    }
+}

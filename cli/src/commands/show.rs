@@ -112,9 +112,9 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     access::turn_to_owner(&job, context)?;
     let jobs = context.jobs()?;
     let mut steps = jobs.steps(&job)?;
-    steps.iter_mut().rev().take(STEPS_WITH_LINES).filter(|_| jobs.may_open_files).for_each(add_lines_to_calls);
     let running = steps.iter_mut().filter(|step| jobs.may_open_files && !step.is_batch() && jobs.is_running(step));
-    running.for_each(|step| jobs.follow(step));
+    running.for_each(|step| jobs.follow_and_measure(step));
+    steps.iter_mut().rev().take(STEPS_WITH_LINES).filter(|_| jobs.may_open_files).for_each(add_lines_to_calls);
     let failed = failed_command(&job, &jobs, context)?;
     if context.json {
         let views = steps.iter().map(|step| StepView { facts: facts(step, jobs.is_running(step)), ranks: ranks(step) });

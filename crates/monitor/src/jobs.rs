@@ -96,10 +96,21 @@ impl Jobs {
         session::ask_for_output(&self.store, step).or_log("its output is that of the last time that it was stored");
     }
 
+    /// The same, and its present figures of usage.
+    pub fn follow_and_measure(&self, step: &mut Record) {
+        let followed = session::ask_for_output(&self.store, step);
+        followed.and_then(|()| session::ask_for_usage(&self.store, &step.header.key)).or_log("it is shown as stored");
+        self.reload_usage(step);
+    }
+
+    fn reload_usage(&self, step: &mut Record) {
+        self.store.load(&step.header.key).into_iter().for_each(|newer| step.usage = newer.usage);
+    }
+
     /// Gives a running step the samples of this moment. Without an answer it keeps those that its nodes have stored.
     pub fn sample(&self, step: &mut Record) -> anyhow::Result<()> {
         let asked = session::ask_for_stacks(&self.store, &step.header.key).map(|samples| step.samples = samples);
-        self.store.load(&step.header.key).into_iter().for_each(|newer| step.usage = newer.usage);
+        self.reload_usage(step);
         symbols::add_lines(step);
         asked.with_context(|| format!("the stacks of job {} cannot be taken", step.name()))
     }

@@ -25,6 +25,8 @@ pub enum ToSession {
     Ping,
     /// From a command: where are the ranks now?
     Stacks,
+    /// From a command: have the nodes store their present figures of usage.
+    Usage,
 }
 
 /// How a report gets into the store.
@@ -49,7 +51,7 @@ pub enum FromSession {
     /// Whether it keeps the report. If not, the node must write it.
     Kept(bool),
     Sample(Reason),
-    /// Another node seems slow, so a report with fresh figures is wanted.
+    /// A report with fresh figures is wanted, for a command or because another node seems slow.
     Usage,
     /// Other nodes wait for this file. Does its file system answer here?
     Probe(String),
@@ -60,6 +62,7 @@ pub enum FromSession {
     /// To a command: at once, and then the answer.
     Sampling,
     Samples(Vec<Sample>),
+    UsageStored,
     Followed {
         followed: Option<Box<Followed>>,
         time_limit: Option<Micros>,

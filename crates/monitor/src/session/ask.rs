@@ -21,8 +21,8 @@ fn ask(store: &Store, step: &StepKey, question: &ToSession) -> Result<FromSessio
     let (mut reader, mut wait) = (Reader::new(stream), ACKNOWLEDGE_TIMEOUT);
     while let Some(message) = reader.receive(Instant::now() + wait).or_log("the connection broke").flatten() {
         match message {
-            FromSession::Samples(_) | FromSession::Followed { .. } => return Ok(message),
-            _ => wait = DEADLINE * 3,
+            FromSession::Sampling => wait = DEADLINE * 3,
+            answer => return Ok(answer),
         }
     }
     bail!("{place} does not answer")
@@ -34,6 +34,11 @@ pub fn ask_for_stacks(store: &Store, step: &StepKey) -> Result<Vec<Sample>> {
         bail!("its supervisor has sent no stacks");
     };
     Ok(samples)
+}
+
+/// Returns once the store has the nodes' present figures.
+pub fn ask_for_usage(store: &Store, step: &StepKey) -> Result<()> {
+    ask(store, step, &ToSession::Usage).map(drop)
 }
 
 /// Replaces what the record has stored of its output and its time limit.

@@ -26,8 +26,9 @@ mod setting;
 mod shutdown;
 mod stacks;
 mod summarize;
+mod usage_round;
 
-pub use ask::{ask_for_output, ask_for_stacks};
+pub use ask::{ask_for_output, ask_for_stacks, ask_for_usage};
 pub use following::Sources;
 pub use handle::Session;
 pub use hosting::{FromHost, Host, ToHost, job_socket, task_socket};

@@ -29,6 +29,8 @@ struct Watcher {
     peer: Option<Peer>,
     sample: Option<(Sample, Instant)>,
     is_stalled: bool,
+    /// When a report of its was last known to be in the store.
+    stored_at: Option<Instant>,
 }
 
 fn has_living_ranks(node: &Node) -> bool {
@@ -41,7 +43,8 @@ impl Nodes {
         let id = peer.id;
         let Some(known) = self.watchers.get_mut(&report.node.writer) else {
             self.names.insert(id, report.node.writer.clone());
-            let watcher = Watcher { report, connection: id, peer: Some(peer), sample: None, is_stalled: false };
+            let watcher =
+                Watcher { report, connection: id, peer: Some(peer), sample: None, is_stalled: false, stored_at: None };
             self.watchers.insert(watcher.report.node.writer.clone(), watcher);
             return true;
         };
@@ -69,6 +72,10 @@ impl Nodes {
             Progress::Stalled(sample) => (true, Some((sample, Instant::now()))),
             Progress::Moving => (false, None),
         };
+    }
+
+    pub fn note_stored(&mut self, peer: u64) {
+        self.watcher(peer).into_iter().for_each(|watcher| watcher.stored_at = Some(Instant::now()));
     }
 
     pub fn lose(&mut self, peer: u64) {
@@ -162,6 +169,10 @@ impl Nodes {
 
     pub fn have_sampled_since(&self, asked: Instant) -> bool {
         self.reachable_and_living().all(|watcher| watcher.sample.as_ref().is_some_and(|(_, came)| *came >= asked))
+    }
+
+    pub fn have_stored_since(&self, asked: Instant) -> bool {
+        self.reachable_and_living().all(|watcher| watcher.stored_at >= Some(asked))
     }
 
     pub fn ask_for_samples(&self, reason: Reason) {

@@ -28,6 +28,7 @@ use super::requests::Requests;
 use super::requeue::RequeueWatch;
 use super::setting::Setting;
 use super::stacks::SampleRound;
+use super::usage_round::UsageRound;
 use crate::channel::{Delivery, FromSession, Keeping, Peer, ToSession};
 use crate::lines;
 use crate::lines::problem::admit;
@@ -70,6 +71,7 @@ pub struct SessionLoop {
     requeue: Option<RequeueWatch>,
     recorder: Recorder,
     sampling: Option<SampleRound>,
+    usage: UsageRound,
     signatures: Arc<OnceLock<Signatures>>,
     output: LauncherOutput,
     header_due: Option<Instant>,
@@ -109,6 +111,7 @@ impl SessionLoop {
             nodes: Nodes::default(),
             advice: Advice::default(),
             sampling: None,
+            usage: UsageRound::default(),
             signatures: Arc::default(),
             review_due: None,
             signs_due: None,
@@ -136,7 +139,7 @@ impl SessionLoop {
         let requeue = self.requeue.as_ref().and_then(|requeue| requeue.sample_due);
         others
             .into_iter()
-            .chain([self.following.due, self.recorder.held_until(), policy, requeue])
+            .chain([self.following.due, self.recorder.held_until(), self.usage.deadline(), policy, requeue])
             .flatten()
             .fold(self.poll_due, Instant::min)
     }
@@ -158,6 +161,7 @@ impl SessionLoop {
                 self.note_news();
             }
             Input::Delivery(Delivery(peer, Some(ToSession::Stacks))) => self.sample(Reason::Asked).add_command(peer),
+            Input::Delivery(Delivery(peer, Some(ToSession::Usage))) => self.usage.add_command(peer, &self.nodes),
             Input::Delivery(Delivery(_, Some(ToSession::Ping))) => {}
             Input::Delivery(Delivery(peer, None)) => self.nodes.lose(peer.id),
             Input::Delivery(Delivery(_, Some(ToSession::Output(output)))) => self.following.take_rank_output(output),
@@ -173,7 +177,10 @@ impl SessionLoop {
                 self.review_output();
             }
             Input::Gathered(peers) => {
-                peers.into_iter().for_each(|peer| self.nodes.send(peer, &FromSession::Kept(true)))
+                for peer in peers {
+                    self.nodes.note_stored(peer);
+                    self.nodes.send(peer, &FromSession::Kept(true));
+                }
             }
             Input::Polled(stored) => {
                 self.recorder.poll_has_returned();
@@ -206,6 +213,9 @@ impl SessionLoop {
         let is_end_near = report.node.complete && report.node.groups.iter().any(|group| group.ranks.contains(0));
         if self.nodes.take_report(peer.clone(), report) {
             self.welcome(peer);
+        }
+        if keeping == Keeping::Written {
+            self.nodes.note_stored(peer.id);
         }
         self.note_news();
         if is_end_near {
@@ -261,6 +271,7 @@ impl SessionLoop {
         {
             self.finish_sampling(&sampling);
         }
+        self.usage.answer_if_over(&self.nodes);
         self.decide(Event::Tick);
     }
 

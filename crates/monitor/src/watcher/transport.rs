@@ -209,6 +209,7 @@ impl Transport {
                 | FromSession::Kept(_)
                 | FromSession::Sampling
                 | FromSession::Samples(_)
+                | FromSession::UsageStored
                 | FromSession::Followed { .. } => {}
             }
             if is_awaited(&message) {
