@@ -32,7 +32,7 @@ pub struct Judged {
 pub fn ended_well(record: &Record, ending: &Ending) -> bool {
     ending.stopped.is_none()
         && ending.exit.map_or(record.nodes_have_finished(), |exit| !exit.is_failure())
-        && record.groups().all(|(_, group)| !group.status.is_failure())
+        && !record.has_failed_rank()
 }
 
 /// Adds the facts that no node has. Loading the signatures is the largest cost, and a step that went well does without.

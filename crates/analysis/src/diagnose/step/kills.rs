@@ -6,7 +6,7 @@ use mpi_check_model::verdict::Confidence;
 use super::culprit::Culprit;
 use super::group::{End, RankGroup};
 use super::ranks::ParsedStep;
-use super::time::{self, DYING, Lead, NOTICE, Phase, TOGETHER, Time};
+use super::time::{self, DYING, Lead, NOTICE, Phase, TOGETHER};
 use super::{signal, silent_abort, witness};
 
 /// `candidates` are in the order of their deaths.
@@ -99,7 +99,7 @@ fn by_order<'s, 'a>(parsed: &'s ParsedStep<'a>, silent: &[&'s RankGroup<'a>]) ->
         return one_of(silent, 0, confidence).filter(|_| was_missed || is_far_ahead());
     }
     let before = one_of(&in_phase(Some(Phase::Before)), 0, confidence);
-    if before.is_some() || !was_missed || slurms_kill_came_first(parsed) {
+    if before.is_some() || !was_missed || parsed.timeline.began_with_slurms_kill {
         return before;
     }
     // Peers on a node that `scancel` reaches later also notice a loss, but not before the teardown has begun.
@@ -110,17 +110,6 @@ fn by_order<'s, 'a>(parsed: &'s ParsedStep<'a>, silent: &[&'s RankGroup<'a>]) ->
         (has_reacted || silent_abort::has_ended_for_lost_peer(parsed))
             .then(|| Culprit { is_one_of: all.ranks.len() > 1, ..all })
     })
-}
-
-/// Whether the first of all deaths followed Slurm's signal, which then explains the peers that the others have lost.
-pub fn slurms_kill_came_first(parsed: &ParsedStep) -> bool {
-    let dead = parsed.groups.iter().filter_map(|group| Some((group.died()?, group)));
-    let Some((died, group)) = dead.min_by_key(|(died, _)| died.estimate()) else { return false };
-    // The node that announces the kill does so before it signals.
-    let announced = group.node.slurm_messages.first().map(|(at, _)| Time::on(group.node, *at));
-    matches!(group.end, End::Killed(_))
-        && group.was_signalled()
-        && announced.is_none_or(|announced| !died.probably_leads(announced, 0))
 }
 
 /// The ranks among these groups that may have died first.

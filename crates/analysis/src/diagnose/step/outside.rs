@@ -10,7 +10,7 @@ use super::group::{End, RankGroup, code_of_abort, heaviest};
 use super::ranks::ParsedStep;
 use super::time::{DYING, Lead, Phase, Time};
 use super::timeline::KillRequest;
-use super::{kills, signal, silent_abort, waiting};
+use super::{signal, silent_abort, waiting};
 use crate::diagnose::weight;
 
 /// For a step in which no rank failed first.
@@ -18,7 +18,7 @@ pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
     let step = parsed.step;
     let exit = step.ending.as_ref().and_then(|ending| ending.exit);
     let has_ended_well = exit == Some(Exit::Code(0))
-        && step.groups().all(|(_, group)| !group.status.is_failure())
+        && !step.has_failed_rank()
         // A script may catch the signal and exit with 0, but Slurm has ended its job all the same.
         && !(step.is_batch() && parsed.timeline.teardown.is_some());
     if is_running || has_ended_well || step.stopped() == Some(Stop::Refused) {
@@ -116,7 +116,7 @@ fn all_were_killed(parsed: &ParsedStep) -> Option<Observation> {
     if !parsed.groups.iter().any(|group| matches!(group.end, End::Killed(_)))
         || step.stopped().is_some()
         || silent_abort::has_launcher_left_in_silence(parsed)
-        || (parsed.groups.iter().any(lost_peer_first) && !kills::slurms_kill_came_first(parsed))
+        || (parsed.groups.iter().any(lost_peer_first) && !parsed.timeline.began_with_slurms_kill)
     {
         return None;
     }

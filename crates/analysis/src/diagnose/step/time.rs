@@ -61,6 +61,10 @@ impl<'a> Time<'a> {
         Time { lag: DELIVERY, ..self }
     }
 
+    pub fn is_on(self, node: &Node) -> bool {
+        self.clock == Some(&node.name)
+    }
+
     /// Whether it came more than `margin` before the other.
     pub fn leads(self, other: Time, margin: Micros) -> Lead {
         let gap = i128::from(other.at) - i128::from(self.at) - i128::from(other.lag) - i128::from(margin);

@@ -34,6 +34,8 @@ pub struct Timeline<'a> {
     pub request: Option<KillRequest<'a>>,
     /// When mpi-check itself had the step killed.
     pub stop: Option<Time<'a>>,
+    /// The first of all deaths followed Slurm's signal, which then explains the peers that the others have lost.
+    pub began_with_slurms_kill: bool,
 }
 
 /// What a timeline is made from.
@@ -50,7 +52,7 @@ impl<'a> Timeline<'a> {
     pub fn new(sources: &Sources<'_, 'a>) -> Timeline<'a> {
         let said = |wanted: &dyn Fn(&Observation) -> bool| sources.slurm.iter().position(|(_, seen)| wanted(seen));
         let for_failure = said(&|seen| seen.code == Code::KilledAfterwards);
-        let announced = said(&|seen| seen.code == Code::KilledAfterwards || sources.is_request(seen));
+        let announced = said(&|seen| sources.announces_kill(seen));
         // PMIx also speaks up when ranks die of a kill that was requested before.
         let lost = said(&|seen| seen.code == Code::ExitWithoutFinalize)
             .filter(|&lost| announced.is_none_or(|announced| lost < announced));
@@ -61,6 +63,7 @@ impl<'a> Timeline<'a> {
             lost_rank: lost.and_then(|lost| sources.slurm[lost].1.ranks.only()),
             request: None,
             stop: sources.step.ending.as_ref().and_then(|ending| ending.stopped_at).map(Time::of_session),
+            began_with_slurms_kill: sources.began_with_slurms_kill(),
         };
         let stated = sources.stated_request(timeline.teardown).filter(|it| !sources.came_too_late(it, &timeline));
         timeline.request = stated.or_else(|| sources.inferred_request(&timeline));
@@ -100,6 +103,20 @@ impl<'a> Timeline<'a> {
 impl<'a> Sources<'_, 'a> {
     fn is_request(&self, seen: &Observation) -> bool {
         seen.role == Role::Cause && self.catalogue.has(seen.code, Property::KillRequest)
+    }
+
+    fn announces_kill(&self, seen: &Observation) -> bool {
+        seen.code == Code::KilledAfterwards || self.is_request(seen)
+    }
+
+    fn began_with_slurms_kill(&self) -> bool {
+        let dead = self.groups.iter().filter_map(|group| Some((group.died()?, group)));
+        let Some((died, group)) = dead.min_by_key(|(died, _)| died.estimate()) else { return false };
+        // A node that announces the kill does so before it signals.
+        let announced = self.slurm.iter().find(|(time, seen)| time.is_on(group.node) && self.announces_kill(seen));
+        matches!(group.end, End::Killed(_))
+            && group.was_signalled()
+            && announced.is_none_or(|(time, _)| !died.probably_leads(*time, 0))
     }
 
     /// Only a step's first node announces its teardown, and it does not once its own ranks are gone.
