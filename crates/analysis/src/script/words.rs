@@ -3,7 +3,7 @@
 use brush_parser::ParserOptions;
 use brush_parser::word::{self, Parameter, ParameterExpr, SpecialParameter, WordPiece, WordPieceWithSource};
 use mpi_check_model::Environment;
-use mpi_check_model::secrets::mask_value;
+use mpi_check_model::secrets::holds_secret;
 
 /// Stands in a word for a part that only the shell knew.
 pub const UNKNOWN: char = '\u{fffd}';
@@ -114,9 +114,7 @@ fn parameter(expression: &ParameterExpr, variables: &Environment) -> Option<Stri
         _ => return None,
     };
     // Apart from its variable's name, nothing could tell a secret any more.
-    let mut masked = value.clone();
-    mask_value(&name(parameter), &mut masked);
-    (masked == value).then_some(value)
+    (!holds_secret(&name(parameter), &value)).then_some(value)
 }
 
 /// Whether a text has this name as a word, or as a part of a path.

@@ -42,6 +42,11 @@ pub fn mask_value(name: &str, value: &mut String) {
     }
 }
 
+/// Whether [`mask_value`] would mask any of it.
+pub fn holds_secret(name: &str, value: &str) -> bool {
+    Secrecy::of(name).is_some_and(|secrecy| secrecy.covers(value)) || mask(value) != value
+}
+
 /// A command keeps its number of words. A value is all of its word, spaces included.
 pub fn mask_command(words: &mut [String]) {
     let mut option = String::new();
