@@ -51,9 +51,22 @@ pub struct Deaths {
     /// `Some` once a process has no pidfd.
     polled: Option<Polled>,
     latest: Micros,
-    /// When Slurm last began to signal the step, where that is watched.
-    signalled: Option<Micros>,
+    signals: Option<Signals>,
+}
+
+/// When the watch for Slurm's signals began, and when Slurm last began to signal the step.
+#[derive(Clone, Copy)]
+struct Signals {
     watched_since: Micros,
+    last: Option<Micros>,
+}
+
+impl Signals {
+    /// `None` where a signal may have been missed.
+    fn precede(self, death: Micros) -> Option<bool> {
+        let was_signalled = self.last.is_some_and(|at| at + SIGNAL_TO_DEATH > death);
+        (was_signalled || self.watched_since + WATCH_TO_DEATH < death).then_some(was_signalled)
+    }
 }
 
 /// When the last poll was, and the last thorough one.
@@ -69,15 +82,7 @@ impl Deaths {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, channel, EventData::new_u64(CHANNEL), EventFlags::IN)?;
         epoll::add(&epoll, bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
-        Ok(Deaths {
-            epoll,
-            handles: HashMap::new(),
-            notices: None,
-            polled: None,
-            latest: 0,
-            signalled: None,
-            watched_since: 0,
-        })
+        Ok(Deaths { epoll, handles: HashMap::new(), notices: None, polled: None, latest: 0, signals: None })
     }
 
     pub fn wake_for_callers(&self, listener: impl AsFd, index: usize) -> io::Result<()> {
@@ -88,12 +93,12 @@ impl Deaths {
 
     pub fn watch_signals(&mut self, watch: SignalWatch) -> io::Result<()> {
         self.notices()?.watch_signals(watch)?;
-        (self.signalled, self.watched_since) = (Some(0), now());
+        self.signals = Some(Signals { watched_since: now(), last: None });
         Ok(())
     }
 
     pub fn watches_signals(&self) -> bool {
-        self.signalled.is_some()
+        self.signals.is_some()
     }
 
     fn notices(&mut self) -> io::Result<&mut Notices> {
@@ -164,7 +169,7 @@ impl Deaths {
     fn read_notices(&mut self, deaths: &mut Vec<Death>) {
         for notice in self.notices.as_ref().map(Notices::take).unwrap_or_default() {
             match notice {
-                Notice::Signals => self.signalled = Some(now()),
+                Notice::Signals => self.signals.iter_mut().for_each(|signals| signals.last = Some(now())),
                 Notice::Closed(pid) => {
                     let exit = self.handle(pid).and_then(Handle::ending);
                     deaths.extend(exit.and_then(|exit| self.take_death(pid, exit, Duration::ZERO)));
@@ -192,8 +197,20 @@ impl Deaths {
         self.handles.remove(&pid)?;
         self.notices.iter_mut().for_each(|notices| notices.forget(pid));
         self.latest = now().max(self.latest + 1);
-        let was_signalled = self.signalled.filter(|_| lag.is_zero()).map(|at| at + SIGNAL_TO_DEATH > self.latest);
-        let was_signalled = was_signalled.filter(|&was| was || self.watched_since + WATCH_TO_DEATH < self.latest);
+        let was_signalled = self.signals.filter(|_| lag.is_zero()).and_then(|signals| signals.precede(self.latest));
         Some(Death { pid, exit, at: self.latest, lag: lag.as_micros() as Micros, was_signalled })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_death_just_after_the_watch_began_is_not_known_to_have_had_no_signal() {
+        let unsignalled = Signals { watched_since: SECOND, last: None };
+        assert_eq!([SECOND + 1000, 2 * SECOND].map(|death| unsignalled.precede(death)), [None, Some(false)]);
+        let signalled = Signals { last: Some(SECOND + 500), ..unsignalled };
+        assert_eq!([SECOND + 1000, 2 * SECOND].map(|death| signalled.precede(death)), [Some(true), Some(false)]);
     }
 }
