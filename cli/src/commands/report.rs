@@ -12,6 +12,7 @@ use mpi_check_analysis::redact::Redactor;
 use mpi_check_host::{process, user};
 use mpi_check_model::record::{JobSpec, Record};
 use mpi_check_model::secrets;
+use mpi_check_monitor::jobs::Jobs;
 
 use super::{Context, access, explain_job};
 use crate::render;
@@ -40,7 +41,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode> {
-    let spec = &arguments.job.clone().map_or_else(|| default_job(context), Ok)?;
+    let signatures = Signatures::load(&context.config)?;
+    let spec = &arguments.job.clone().map_or_else(|| default_job(&context.jobs()?, &signatures), Ok)?;
     let name = || format!("mpi-check-{spec}.{}", if arguments.markdown { "md" } else { "html" }).into();
     let file: PathBuf = arguments.output.clone().unwrap_or_else(name);
     let (path, is_to_stdout) = (std::path::absolute(&file)?, file.as_os_str() == "-");
@@ -54,7 +56,7 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
     let opened = (owner.is_some() && access::is_root() && !is_to_stdout).then(open);
     owner.map_or(Ok(()), |uid| access::turn_to(uid, context))?;
 
-    let (jobs, signatures) = (context.jobs()?, Signatures::load(&context.config)?);
+    let jobs = context.jobs()?;
     let explained = explain_job::explain(spec, &jobs, &signatures)?;
     let mut explained = explained
         .with_context(|| format!("there is no record of job {spec}; `mpi-check list` shows the jobs that have one"))?;
@@ -112,10 +114,8 @@ pub fn run(arguments: &Arguments, context: &Context) -> anyhow::Result<ExitCode>
 }
 
 /// The one that `explain` takes, if there is one.
-fn default_job(context: &Context) -> anyhow::Result<JobSpec> {
-    let jobs = context.jobs()?;
-    let failure = explain_job::find_failure(&jobs, &Signatures::load(&context.config)?)?;
-    failure.map_or_else(|| explain_job::latest_job(&jobs), |(_, spec)| Ok(spec))
+fn default_job(jobs: &Jobs, signatures: &Signatures) -> anyhow::Result<JobSpec> {
+    explain_job::find_failure(jobs, signatures)?.map_or_else(|| explain_job::latest_job(jobs), |(_, spec)| Ok(spec))
 }
 
 fn redactor(step: &Record, uid: u32) -> anyhow::Result<Redactor> {
