@@ -8,7 +8,8 @@ use mpi_check_model::record::{Record, StepKey};
 use mpi_check_model::sample::Sample;
 use mpi_check_store::Store;
 
-use super::stacks::{ACKNOWLEDGE_TIMEOUT, DEADLINE};
+use super::asker::ACKNOWLEDGE_TIMEOUT;
+use super::stacks::DEADLINE;
 use crate::channel::{self, FromSession, Reader, ToSession};
 
 /// The session's answer, which may come long after its acknowledgement.

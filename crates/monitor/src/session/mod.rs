@@ -5,6 +5,7 @@
 
 mod advice;
 mod ask;
+mod asker;
 mod conclusion;
 mod following;
 mod handle;

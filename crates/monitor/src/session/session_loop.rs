@@ -16,6 +16,7 @@ use mpi_check_model::sample::{Reason, Sample};
 use mpi_check_protocol::{Micros, Mode, now};
 
 use super::advice::Advice;
+use super::asker::Asker;
 use super::following::Following;
 use super::input::Input;
 use super::launcher_output::LauncherOutput;
@@ -160,13 +161,15 @@ impl SessionLoop {
                 self.nodes.take_progress(peer.id, progress);
                 self.note_news();
             }
-            Input::Delivery(Delivery(peer, Some(ToSession::Stacks))) => self.sample(Reason::Asked).add_command(peer),
-            Input::Delivery(Delivery(peer, Some(ToSession::Usage))) => self.usage.add_command(peer, &self.nodes),
+            Input::Delivery(Delivery(peer, Some(ToSession::Stacks))) => {
+                self.sample(Reason::Asked).add_command(Asker(peer))
+            }
+            Input::Delivery(Delivery(peer, Some(ToSession::Usage))) => self.usage.add_command(Asker(peer), &self.nodes),
             Input::Delivery(Delivery(_, Some(ToSession::Ping))) => {}
             Input::Delivery(Delivery(peer, None)) => self.nodes.lose(peer.id),
             Input::Delivery(Delivery(_, Some(ToSession::Output(output)))) => self.following.take_rank_output(output),
             Input::Delivery(Delivery(peer, Some(ToSession::Followed))) => {
-                self.following.add_asker(peer, &self.plan.record)
+                self.following.add_asker(Asker(peer), &self.plan.record)
             }
             Input::Output(stream, text) => {
                 self.following.take_launcher_output(stream, &text);

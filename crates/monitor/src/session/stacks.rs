@@ -4,19 +4,18 @@ use std::time::{Duration, Instant};
 
 use mpi_check_model::sample::Sample;
 
-use crate::channel::{FromSession, Peer};
+use super::asker::Asker;
+use crate::channel::FromSession;
 
 /// A node with many busy ranks and few free CPUs is slow to sample them all.
 pub const DEADLINE: Duration = Duration::from_secs(20);
 const TIME_PER_NODE: Duration = Duration::from_millis(2);
-/// A session that does not even acknowledge within this time is stopped, or gone with its host.
-pub const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct SampleRound {
     pub asked: Instant,
     pub deadline: Instant,
     pub is_for_policy: bool,
-    commands: Vec<Peer>,
+    commands: Vec<Asker>,
 }
 
 impl SampleRound {
@@ -30,15 +29,15 @@ impl SampleRound {
         }
     }
 
-    pub fn add_command(&mut self, command: Peer) {
-        command.send(&FromSession::Sampling, Duration::ZERO);
+    pub fn add_command(&mut self, command: Asker) {
+        command.tell(&FromSession::Sampling);
         self.commands.push(command);
     }
 
     pub fn answer_commands(&self, samples: &[Sample]) {
         if !self.commands.is_empty() {
             let answer = FromSession::Samples(Sample::join(samples).into_iter().collect());
-            self.commands.iter().for_each(|command| command.send(&answer, ACKNOWLEDGE_TIMEOUT));
+            self.commands.iter().for_each(|command| command.tell(&answer));
         }
     }
 }

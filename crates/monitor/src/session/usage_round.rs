@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::asker::Asker;
 use super::nodes::Nodes;
-use crate::channel::{FromSession, Peer};
+use crate::channel::FromSession;
 
 /// How long the nodes are waited for. They are asked no more often than that, whatever the commands do.
 const DURATION: Duration = Duration::from_secs(2);
@@ -11,11 +12,11 @@ const DURATION: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct UsageRound {
     asked: Option<Instant>,
-    commands: Vec<Peer>,
+    commands: Vec<Asker>,
 }
 
 impl UsageRound {
-    pub fn add_command(&mut self, command: Peer, nodes: &Nodes) {
+    pub fn add_command(&mut self, command: Asker, nodes: &Nodes) {
         if self.asked.is_none_or(|asked| asked.elapsed() > DURATION) {
             self.asked = Some(Instant::now());
             nodes.send_to_all(&FromSession::Usage);
@@ -30,7 +31,7 @@ impl UsageRound {
     pub fn answer_if_over(&mut self, nodes: &Nodes) {
         let Some((asked, deadline)) = self.asked.zip(self.deadline()) else { return };
         if deadline <= Instant::now() || nodes.have_stored_since(asked) {
-            self.commands.drain(..).for_each(|command| command.send(&FromSession::UsageStored, Duration::ZERO));
+            self.commands.drain(..).for_each(|command| command.tell(&FromSession::UsageStored));
         }
     }
 }

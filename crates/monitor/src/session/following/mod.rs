@@ -22,9 +22,10 @@ use mpi_check_protocol::{Stream, now};
 use reader::{News, Occasion, OutputReader};
 pub use sources::Sources;
 
+use super::asker::Asker;
 use super::input::{Input, Reading};
 use super::setting::Setting;
-use crate::channel::{FromSession, Peer, RankOutput};
+use crate::channel::{FromSession, RankOutput};
 
 /// Output is read often while a launch is young, and ever more rarely, within these bounds.
 const INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
@@ -48,7 +49,7 @@ pub struct Following {
     out_since: Option<Instant>,
     store_due: Duration,
     /// Commands that wait for the next reading.
-    askers: Vec<Peer>,
+    askers: Vec<Asker>,
     applications: Option<Arc<Applications>>,
     /// The header, the setups and the last reading of the whole record, which for a huge step takes long to put together.
     outline: Record,
@@ -146,7 +147,7 @@ impl Following {
     }
 
     /// `planned` is the session's own part of the record.
-    pub fn add_asker(&mut self, command: Peer, planned: &Record) {
+    pub fn add_asker(&mut self, command: Asker, planned: &Record) {
         self.askers.push(command);
         self.update_outline(planned);
         self.read(true);
@@ -163,7 +164,7 @@ impl Following {
             let Header { time_limit, time_limit_seconds, .. } = self.outline.header;
             let mut followed = self.outline.followed.clone().map(Box::new);
             followed.iter_mut().for_each(|followed| followed.mask_secrets());
-            command.send(&FromSession::Followed { followed, time_limit, time_limit_seconds }, PATIENCE);
+            command.tell(&FromSession::Followed { followed, time_limit, time_limit_seconds });
         }
     }
 
