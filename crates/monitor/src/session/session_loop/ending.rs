@@ -19,16 +19,6 @@ const STORE_WAIT: Duration = Duration::from_secs(1);
 const TIME_TO_SPEAK: Duration = Duration::from_millis(700);
 
 impl SessionLoop {
-    /// Slurm takes a moment to end a step, and what is done in that time does not hold up its srun.
-    pub(super) fn prepare_end(&mut self) {
-        if !self.following.has_read() {
-            self.following.describe(&self.nodes.record(&self.plan.record));
-            self.following.read_ahead();
-        }
-        self.recorder.open_store();
-        self.recorder.start_expiry(&self.setting.config, &self.setting.scheduler);
-    }
-
     pub fn conclude(mut self, ending: Ending, deadline: Instant) -> Concluded {
         self.following.release_files();
         self.wait_for_last_reports(&ending);
