@@ -45,10 +45,10 @@ impl SessionLoop {
     pub(super) fn receive(&mut self, until: Instant) {
         let first = self.queue.recv_timeout(until.saturating_duration_since(Instant::now())).ok();
         let arrived: Vec<Input> = first.into_iter().chain(self.queue.try_iter()).collect();
-        arrived.into_iter().for_each(|input| self.take(input));
+        arrived.into_iter().for_each(|input| self.take_input(input));
     }
 
-    fn take(&mut self, input: Input) {
+    fn take_input(&mut self, input: Input) {
         match input {
             Input::Delivery(Delivery(peer, Some(ToSession::Report { report, keeping }))) => {
                 self.take_report(&peer, *report, keeping)
