@@ -35,7 +35,7 @@ fn a_report_tells_all_and_can_keep_names_to_itself() {
         .prints("alice@n2");
     page.prints("&lt;script&gt;").omits("<script").omits("<img").omits("\x1b").omits("://");
     let markdown = cluster.run(format!("mpi-check report {job} --markdown && cat mpi-check-{job}.md"));
-    markdown.prints("| the cause: SIGSEGV | 1 | rank 3 | n2 |").prints("````\nalice@n2").omits("<img");
+    markdown.prints("| SIGSEGV (named in the verdict) | 1 | rank 3 | n2 |").prints("````\nalice@n2").omits("<img");
 
     for format in ["", "--markdown"] {
         let redacted = cluster.run(format!("mpi-check report {job} --redact {format} -o -"));

@@ -105,6 +105,8 @@ pub enum Tone {
     Ok,
     /// No status, but a part of the time.
     Part(Part),
+    /// A row without a colour.
+    Plain,
 }
 
 impl Report {

@@ -15,6 +15,7 @@ const MOST_COLUMNS: u64 = 30;
 /// A column from fewer would be mostly chance.
 const COLUMN_SAMPLES: u64 = 40;
 const MOST_ROWS: usize = 8;
+const BARS_AT_EACH_END: usize = 3;
 
 pub fn blocks(step: &Record) -> Vec<Block> {
     let Some(profile) = slowness::profile(step) else { return Vec::new() };
@@ -22,14 +23,19 @@ pub fn blocks(step: &Record) -> Vec<Block> {
         let stack = [shares.compute.unwrap_or(0.0), shares.mpi.unwrap_or(0.0), shares.io, shares.other];
         (format!("{} (±{})", clipped(&label, 32), percent(widest_uncertainty(shares))), stack)
     };
-    let groups = profile.ranks.iter().filter(|_| profile.ranks.len() > 1).map(|it| bar(it.ranks.phrase(), &it.shares));
+    let mut groups = Vec::from_iter(profile.ranks.iter().filter(|_| profile.ranks.len() > 1));
+    let caption = (groups.len() > 2 * BARS_AT_EACH_END).then(|| {
+        groups.drain(BARS_AT_EACH_END..groups.len() - BARS_AT_EACH_END);
+        Block::Text("All ranks, and below them those with the least and the most time in MPI".into())
+    });
+    let groups = groups.into_iter().map(|it| bar(it.ranks.phrase(), &it.shares));
     let bars = Block::Bars([bar("all ranks".into(), &profile.shares)].into_iter().chain(groups).collect());
     let flame = Hotspots::pool(step.usage.iter().map(|usage| &usage.hotspots)).flame;
     let flame = (profile.shares.compute.is_some() && flame.weight > 0).then_some(Block::Flame(flame));
     let mut facts = facts(&profile);
     // The table has these.
     facts.retain(|(label, _)| !["Hottest", "In MPI"].contains(label));
-    [Some(Block::Facts(facts)), Some(bars), over_time(step, &profile), table(&profile), flame]
+    [Some(Block::Facts(facts)), caption, Some(bars), over_time(step, &profile), table(&profile), flame]
         .into_iter()
         .flatten()
         .collect()

@@ -21,6 +21,8 @@ const NODE_SQUARES: usize = 2048;
 const RANK_SQUARES: usize = 256;
 const MOST_STATUSES: usize = 12;
 const SLICES: usize = 120;
+/// A shorter timeline would draw ranks that ended together far apart.
+const LEAST_SPAN: Micros = 10_000;
 
 struct Rank<'a> {
     number: u32,
@@ -153,6 +155,7 @@ impl<'a> Ranks<'a> {
     pub fn timeline(&self) -> Vec<Block> {
         let ends = || self.ranks.iter().filter_map(|rank| rank.ended);
         let Some((from, to)) = ends().min().zip(ends().max()) else { return Vec::new() };
+        let to = to.max(from.saturating_add(LEAST_SPAN));
         let (mut lanes, mut rows) = (Vec::new(), Vec::new());
         for (tone, label, ranks) in self.kinds().into_iter().take(MOST_STATUSES) {
             let deaths = || ranks.iter().filter_map(|rank| Some((rank.ended?, rank.number, rank.node)));
@@ -188,7 +191,7 @@ fn numbers<'r>(ranks: impl IntoIterator<Item = &'r Rank<'r>>) -> RankSet {
 
 fn how(rank: &Rank) -> String {
     match rank.tone {
-        Tone::Cause => format!("the cause: {}", describe_status(rank.status)),
+        Tone::Cause => format!("{} (named in the verdict)", describe_status(rank.status)),
         Tone::Running => "still running".into(),
         _ => describe_status(rank.status),
     }

@@ -1,5 +1,6 @@
 //! What the ranks used, in figures and pictures.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use mpi_check_model::profile::{Part, Split};
@@ -12,7 +13,8 @@ use super::{Block, Line, Tone};
 use crate::render::usage;
 
 const MOST_LINES: usize = 6;
-const MOST_NODES: usize = 16;
+const MOST_CPUS: usize = 1024;
+const MOST_NODES: usize = 8;
 /// A share from fewer samples than this would be mostly chance.
 const LEAST_SAMPLES: f64 = 16.0;
 
@@ -20,7 +22,7 @@ pub fn blocks(step: &Record) -> Vec<Block> {
     if step.usage.is_empty() {
         return Vec::new();
     }
-    let rows = usage::rows(step).into_iter().map(|cells| (Tone::Running, cells)).collect();
+    let rows = usage::rows(step).into_iter().map(|cells| (Tone::Plain, cells)).collect();
     let groups = extremes(usage::groups(step));
     let memory = plot("Each rank's own memory", &groups, memory, |top| size((top as u64) << 20));
     let waiting = plot("Each rank's time in MPI", &groups, waiting, |_| "100%".into());
@@ -90,18 +92,59 @@ fn plot(
 
 fn cores(step: &Record) -> Block {
     let row = |usage: &Usage| {
+        let crowded = crowded_cpus(usage);
         let square = |cpu: u32| {
             let bound = usage.binding.iter().filter(|(_, cpus)| cpus.contains(cpu));
-            let load: f32 = bound.clone().map(|(_, cpus)| 1.0 / cpus.len() as f32).sum();
             let ranks: RankSet = bound.map(|(rank, _)| *rank).collect();
             match ranks.is_empty() {
                 true => (Tone::Killed, format!("CPU {cpu}: no rank")),
-                false => (if load > 1.01 { Tone::Cause } else { Tone::Ok }, format!("CPU {cpu}: {}", ranks.phrase())),
+                false => (
+                    if crowded.contains(&cpu) { Tone::Cause } else { Tone::Ok },
+                    format!("CPU {cpu}: {}", ranks.phrase()),
+                ),
             }
         };
-        (usage.nodes.first().cloned().unwrap_or_default(), usage.allowed.iter().take(1024).map(square).collect())
+        (usage.nodes.first().cloned().unwrap_or_default(), usage.allowed.iter().take(MOST_CPUS).map(square).collect())
     };
-    let caption =
-        "The CPUs that the step may use: green has a rank to itself or less, red has more, and grey has none.".into();
-    Block::Map { caption, rows: step.usage.iter().take(MOST_NODES).map(row).collect() }
+    let mut nodes = Vec::from_iter(&step.usage);
+    nodes.sort_by_cached_key(|usage| {
+        (crowded_cpus(usage).is_empty(), usage.groups.first().map(|group| group.ranks.first()))
+    });
+    let which = if nodes.len() > MOST_NODES {
+        format!(", on {MOST_NODES} of its nodes, crowded ones first")
+    } else {
+        String::new()
+    };
+    let caption = format!(
+        "The CPUs that the step may use{which}: green has a rank to itself or less, red has more, and grey has none."
+    );
+    Block::Map { caption, rows: nodes.into_iter().take(MOST_NODES).map(row).collect() }
+}
+
+/// Each rank's load is spread evenly over its CPUs.
+fn crowded_cpus(usage: &Usage) -> HashSet<u32> {
+    let mut loads: HashMap<u32, f32> = HashMap::new();
+    for (_, cpus) in &usage.binding {
+        cpus.iter().take(MOST_CPUS).for_each(|cpu| *loads.entry(cpu).or_default() += 1.0 / cpus.len() as f32);
+    }
+    loads.into_iter().filter(|(_, load)| *load > 1.01).map(|(cpu, _)| cpu).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_whose_ranks_share_a_cpu_is_drawn_however_many_come_before_it() {
+        let node = |number: u32| Usage {
+            nodes: vec![format!("n{number}")],
+            allowed: [0, 1].into_iter().collect(),
+            binding: vec![(2 * number, RankSet::one(0)), (2 * number + 1, RankSet::one(u32::from(number != 30)))],
+            ..Usage::default()
+        };
+        let step = Record { usage: (0..40).map(node).collect(), ..Record::default() };
+        let Block::Map { rows, .. } = cores(&step) else { panic!("no map") };
+        let tones = Vec::from_iter(rows[0].1.iter().map(|(tone, _)| *tone));
+        assert!(rows[0].0 == "n30" && tones == [Tone::Cause, Tone::Killed]);
+    }
 }
