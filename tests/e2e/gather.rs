@@ -1,4 +1,4 @@
-//! Large steps and brief ones, whose nodes send their parts to the supervisor.
+//! Large steps, whose nodes send their parts to the supervisor.
 
 use mpi_check_tests::*;
 
@@ -43,16 +43,4 @@ fn nodes_write_for_themselves_once_the_supervisor_is_gone() {
         let ranks = &cluster.json(format!("mpi-check show {} --json", cluster.last_job()))["steps"][0]["ranks"];
         assert_eq!(ranks.as_array().unwrap().iter().map(|rank| &rank["exit_code"]).collect::<Vec<_>>(), [0, 0]);
     }
-}
-
-#[test]
-fn the_report_of_a_node_that_is_done_at_once_outlasts_the_supervisor() {
-    let cluster = Cluster::start();
-    let waits = "until test $SLURM_PROCID = 0 -o -e go; do sleep 0.1; done";
-    let running = cluster.spawn(format!("srun --mpi-check=warn -N2 -n2 sh -c '{waits}'"));
-    let exits = |wanted| format!("mpi-check show --json | jq -en '[input.steps[0].ranks[].exit_code] == {wanted}'");
-    cluster.wait_until(exits("[0, null]"));
-    cluster.run(format!("kill -KILL $({}) && touch go", helpers(&cluster, "supervise"))).succeeds();
-    running.wait().succeeds();
-    cluster.run(exits("[0, 0]")).succeeds();
 }

@@ -28,7 +28,7 @@ use mpi_check_model::record::{
 };
 use mpi_check_model::sample::{Envelope, RankGroup, Sample, Thread};
 use mpi_check_model::usage::{RankUsage, Usage};
-use mpi_check_monitor::channel::{self, FromSession, Hub, Keeping, Reader, ToSession};
+use mpi_check_monitor::channel::{self, FromSession, Hub, Reader, ToSession};
 use mpi_check_monitor::session::{Plan, Session, Setting, Target};
 use mpi_check_store::Store;
 
@@ -228,13 +228,9 @@ fn gather(store: &Store, header: Header, reports: Vec<NodeReport>, ending: Endin
     let session = Session::start(Plan::new(header, Target::Step(key.step.clone())), setting, drop)?;
     let deliver = |report: &NodeReport| {
         let (stream, sent) = (channel::connect(&address, &key, TIMEOUT).expect("a connection"), Instant::now());
-        channel::send(
-            &stream,
-            &ToSession::Report { report: report.clone().into(), keeping: Keeping::Gathered },
-            TIMEOUT,
-        )
-        .expect("room");
-        assert!(matches!(Reader::new(&stream).receive(sent + TIMEOUT), Ok(Some(FromSession::Kept(true)))));
+        channel::send(&stream, &ToSession::Report { report: report.clone().into(), gather: true }, TIMEOUT)
+            .expect("room");
+        assert!(matches!(Reader::new(&stream).receive(sent + TIMEOUT), Ok(Some(FromSession::Stored))));
         (sent.elapsed(), stream)
     };
     let started = Instant::now();

@@ -46,7 +46,7 @@ impl Store {
 
     /// Whether the caller is the one to prune now.
     pub fn claim_expiry(&self) -> bool {
-        self.is_expiry_due() && self.stamp(SystemTime::now() - DAY + HOUR).is_ok()
+        self.is_expiry_due() && self.exists().unwrap_or(false) && self.stamp(SystemTime::now() - DAY + HOUR).is_ok()
     }
 
     fn stamp(&self, time: SystemTime) -> Result<(), StoreError> {

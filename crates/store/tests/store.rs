@@ -93,6 +93,8 @@ fn only_records_and_their_unfinished_writes_are_removed() {
 #[test]
 fn expiry_is_claimed_once_a_day() {
     let fixture = Fixture::new();
+    assert!(!fixture.store.claim_expiry(), "there is no store yet");
+    fixture.finished(1, 0);
     assert_eq!([fixture.store.claim_expiry(), fixture.store.claim_expiry()], [true, false]);
     fixture.prune("");
     assert!(!fixture.store.claim_expiry());

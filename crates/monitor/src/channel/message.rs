@@ -12,10 +12,10 @@ use crate::sampler::Progress;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ToSession {
-    /// It replaces the watcher's earlier one.
+    /// It replaces the watcher's earlier one. With `gather` the session is to store it, and then to say so.
     Report {
         report: Box<NodeReport>,
-        keeping: Keeping,
+        gather: bool,
     },
     Progress(Progress),
     Output(RankOutput),
@@ -29,18 +29,6 @@ pub enum ToSession {
     Usage,
 }
 
-/// How a report gets into the store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Keeping {
-    /// Its node has written it.
-    Written,
-    /// The session is to write it with those of other nodes, and then to answer.
-    Gathered,
-    /// The session is to answer at once, and may put off writing it for a moment: the whole record is about to follow.
-    HandedOver,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FromSession {
@@ -48,8 +36,7 @@ pub enum FromSession {
         proof: u64,
         time: Micros,
     },
-    /// Whether it keeps the report. If not, the node must write it.
-    Kept(bool),
+    Stored,
     Sample(Reason),
     /// A report with fresh figures is wanted, for a command or because another node seems slow.
     Usage,

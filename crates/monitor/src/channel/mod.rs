@@ -13,5 +13,5 @@ mod wire;
 pub use clock::Measurement;
 pub use connection::Connection;
 pub use hub::{Delivery, Hub, Peer};
-pub use message::{FromSession, Keeping, RankOutput, ToSession};
+pub use message::{FromSession, RankOutput, ToSession};
 pub use wire::{Reader, connect, send};

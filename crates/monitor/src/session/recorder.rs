@@ -31,8 +31,6 @@ pub struct Recorder {
     /// Reports that wait to be gathered into one file, with their senders.
     batch: Arc<Mutex<Vec<(u64, NodeReport)>>>,
     batches: u32,
-    /// Reports that were handed over, and when they are written unless the whole record has been.
-    held: Option<(Instant, Vec<NodeReport>)>,
     /// When the read began that is still out.
     polled: Option<Instant>,
     expiry: Option<Pending<()>>,
@@ -41,7 +39,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(key: StepKey, control: Control, store: Option<StoreThread>, inputs: Sender<Input>) -> Recorder {
         let batch = Arc::default();
-        Recorder { key, control, store, inputs, version: 0, batch, batches: 0, held: None, polled: None, expiry: None }
+        Recorder { key, control, store, inputs, version: 0, batch, batches: 0, polled: None, expiry: None }
     }
 
     fn run(&mut self, task: impl FnOnce(&Store) -> Result<Option<Input>> + Send + 'static) {
@@ -78,25 +76,6 @@ impl Recorder {
             store.write_gathered(reports, number)?;
             Ok(Some(Input::Gathered(peers)))
         });
-    }
-
-    /// Whether it can be kept.
-    pub fn hold(&mut self, report: &NodeReport) -> bool {
-        if self.store.is_some() {
-            self.held.get_or_insert_with(|| (Instant::now() + BATCH_TIME, Vec::new())).1.push(report.clone());
-        }
-        self.store.is_some()
-    }
-
-    pub fn held_until(&self) -> Option<Instant> {
-        self.held.as_ref().map(|(due, _)| *due)
-    }
-
-    pub fn write_held(&mut self) {
-        let Some((_, reports)) = self.held.take() else { return };
-        self.batches += 1;
-        let number = self.batches;
-        self.run(move |store| Ok(store.write_gathered(reports, number).map(|()| None)?));
     }
 
     /// Starts its thread and looks up the user's home.

@@ -16,8 +16,6 @@ pub struct Draft {
     pub evidence: Evidence,
     /// If not, it only completes a record that another node has begun.
     pub is_wanted: bool,
-    /// It is the node's only report, and tells of no failure, in a step whose session is known to write a record.
-    pub may_hand_over: bool,
 }
 
 impl Draft {

@@ -127,13 +127,8 @@ impl Lifecycle {
         self.output_due.get_or_insert(now + SHARED_TAIL_DELAY + SETTLE);
     }
 
-    pub fn has_sent(&self) -> bool {
-        self.sends > 0
-    }
-
     pub fn count_send(&mut self) {
-        let was_asked = mem::take(&mut self.is_asked);
-        self.sends = (self.sends + u32::from(!was_asked)).max(1);
+        self.sends += u32::from(!mem::take(&mut self.is_asked));
     }
 
     pub fn decide(&mut self, now: Instant, event: Event, ended: Ended) -> Vec<Action> {

@@ -71,8 +71,6 @@ pub struct Report {
     pub launcher: Option<Launcher>,
     pub route: Route,
     pub gathers: bool,
-    /// The session keeps a record whatever the nodes see, so none of them has to find out from the store.
-    pub is_expected: bool,
     pub allotment: Allotment,
     pub hardware: HardwareWatch,
     inbox: Poster,
@@ -102,7 +100,6 @@ impl Report {
             launcher: None,
             route: Route::None,
             gathers: false,
-            is_expected: false,
             allotment: Allotment::default(),
             hardware: HardwareWatch::new(inbox.clone()),
             inbox,
@@ -338,20 +335,14 @@ impl Report {
         }
     }
 
-    fn went_well(&self) -> bool {
-        let has_succeeded = |rank: &Rank| rank.status.exit == Some(Exit::Code(0)) && !rank.status.is_failure();
-        self.facts.node.complete && self.facts.node.slurm_messages.is_empty() && self.ranks.iter().all(has_succeeded)
-    }
-
     fn deliver(&mut self, config: &Config) {
-        let may_hand_over = self.is_expected && !self.lifecycle.has_sent() && self.went_well();
         self.lifecycle.count_send();
         self.facts.usage = self.sampler.as_ref().and_then(Sampler::usage);
         self.facts.usage.iter_mut().for_each(|usage| usage.cpus = self.allotment.cpus);
         let ranks = self.ranks.iter().map(Rank::draft).collect();
         let has_failed = !self.facts.header.is_batch() && self.ranks.iter().any(|rank| rank.status.is_failure());
         let evidence = self.hardware.evidence(self.facts.usage.as_ref(), has_failed, self.lifecycle.is_closed());
-        let draft = Draft { report: self.facts.clone(), ranks, evidence, is_wanted: self.wanted, may_hand_over };
+        let draft = Draft { report: self.facts.clone(), ranks, evidence, is_wanted: self.wanted };
         if self.sender(config).is_some() {
             self.send_output(config);
         }

@@ -1,8 +1,8 @@
 //! Takes a node's reports to the session and the store, on a thread of its own.
 //!
-//! A report is in the store before the session hears of it, so the record survives the session. In a large step, and
-//! in a brief one that went well, the session stores it for the node, and the node writes only where it gets no
-//! confirmation. A stall is stored unless it is confirmed on a connection that is still open.
+//! A report is in the store before the session hears of it, so the record survives the session. In a large step the
+//! session stores it for the node, and the node writes only where it gets no confirmation. A stall is stored unless
+//! it is confirmed on a connection that is still open.
 
 use std::sync::mpsc::{self, Receiver, SendError, Sender};
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ use rustix::event::{PollFd, PollFlags};
 use super::draft::Draft;
 use super::inbox::{Notice, Poster};
 use super::link::{Attempt, Link, Route};
-use crate::channel::{FromSession, Keeping, Measurement, RankOutput, ToSession};
+use crate::channel::{FromSession, Measurement, RankOutput, ToSession};
 use crate::mailbox::Mailbox;
 use crate::sampler::Progress;
 use crate::store_thread::{Pending, StoreThread};
@@ -130,7 +130,7 @@ impl Transport {
             mailbox.silence();
             for task in tasks.try_iter() {
                 match task {
-                    Task::Report(draft) if draft.is_wanted || self.has_record() => self.deliver(*draft),
+                    Task::Report(draft) if draft.is_wanted || self.has_record() => self.deliver(draft.complete()),
                     Task::Report(_) => {}
                     Task::Progress(progress) => self.send_progress(progress),
                     Task::Output(output) => self.send_output(output),
@@ -179,7 +179,7 @@ impl Transport {
         if let Attempt::Connected = attempt {
             self.take_clock();
             self.output.take().into_iter().for_each(|output| self.send_output(output));
-            self.send_last(Keeping::Written);
+            self.send_last(false);
             self.stall.take().into_iter().for_each(|stall| self.send_stall(stall.sample));
         }
     }
@@ -192,8 +192,8 @@ impl Transport {
         }
     }
 
-    /// Handles the session's messages until the awaited one comes, or the time is up.
-    fn receive(&mut self, wait: Duration, is_awaited: impl Fn(&FromSession) -> bool) -> Option<FromSession> {
+    /// Handles the session's messages until one is awaited, or the time is up. Whether it came.
+    fn receive(&mut self, wait: Duration, is_awaited: impl Fn(&FromSession) -> bool) -> bool {
         let deadline = Instant::now() + wait;
         while let Some(message) = self.link.with(|connection| connection.receive(deadline)).flatten() {
             match message {
@@ -206,17 +206,17 @@ impl Transport {
                     self.stall.iter_mut().for_each(|stall| stall.store_due = None);
                 }
                 FromSession::Pong { .. }
-                | FromSession::Kept(_)
+                | FromSession::Stored
                 | FromSession::Sampling
                 | FromSession::Samples(_)
                 | FromSession::UsageStored
                 | FromSession::Followed { .. } => {}
             }
             if is_awaited(&message) {
-                return Some(message);
+                return true;
             }
         }
-        None
+        false
     }
 
     fn send(&mut self, message: &ToSession) -> bool {
@@ -227,22 +227,15 @@ impl Transport {
         self.output = (!self.send(&ToSession::Output(output.clone()))).then_some(output);
     }
 
-    fn send_last(&mut self, keeping: Keeping) -> bool {
-        self.last.clone().is_some_and(|report| self.send(&ToSession::Report { report: report.into(), keeping }))
-    }
-
-    /// Whether the session has confirmed within that time that it keeps the last report.
-    fn leave_to_session(&mut self, keeping: Keeping, wait: Duration) -> bool {
-        let is_answer = |message: &FromSession| matches!(message, FromSession::Kept(_));
-        self.send_last(keeping) && matches!(self.receive(wait, is_answer), Some(FromSession::Kept(true)))
+    fn send_last(&mut self, gather: bool) -> bool {
+        self.last.clone().is_some_and(|report| self.send(&ToSession::Report { report: report.into(), gather }))
     }
 
     fn ping(&mut self) {
         self.link.with(|connection| connection.ping(TIMEOUT));
     }
 
-    fn deliver(&mut self, draft: Draft) {
-        let (may_hand_over, mut report) = (draft.may_hand_over, draft.complete());
+    fn deliver(&mut self, mut report: NodeReport) {
         self.symbols.complete_report(&mut report);
         if self.link.is_unused() {
             self.connect(if self.gathers { TIMEOUT } else { SHORT_WAIT });
@@ -252,15 +245,10 @@ impl Transport {
         }
         self.last = Some(report);
         self.take_clock();
-        let is_kept = match (may_hand_over, self.gathers) {
-            (true, true) => self.leave_to_session(Keeping::HandedOver, TIMEOUT),
-            (true, false) => self.leave_to_session(Keeping::HandedOver, SHORT_WAIT),
-            (false, true) => self.leave_to_session(Keeping::Gathered, TIMEOUT),
-            (false, false) => false,
-        };
-        if !is_kept {
+        let is_stored = |message: &FromSession| matches!(message, FromSession::Stored);
+        if !(self.gathers && self.send_last(true) && self.receive(TIMEOUT, is_stored)) {
             self.write_last();
-            self.send_last(Keeping::Written);
+            self.send_last(false);
         }
     }
 
@@ -304,6 +292,3 @@ impl Transport {
         self.stall = Some(Stall { sample, store_due: Some(Instant::now() + STALL_CONFIRMATION) });
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -47,10 +47,7 @@ impl SessionLoop {
             match shutdown.decide(Instant::now(), known) {
                 Next::ReadStore => self.read_store(),
                 Next::EndRemains => self.end_remains(&record),
-                Next::Wait(until) => {
-                    self.recorder.write_held();
-                    self.receive(until);
-                }
+                Next::Wait(until) => self.receive(until),
                 Next::Conclude => return,
             }
         }

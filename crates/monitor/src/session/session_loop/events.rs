@@ -8,7 +8,7 @@ use mpi_check_model::record::{Ending, NodeReport, Stop};
 use mpi_check_model::sample::Reason;
 
 use super::{FIRST_WRITE, POLL_INTERVALS, SessionLoop, Stage};
-use crate::channel::{Delivery, FromSession, Keeping, Peer, ToSession};
+use crate::channel::{Delivery, FromSession, Peer, ToSession};
 use crate::session::asker::Asker;
 use crate::session::input::Input;
 use crate::session::policy::Event;
@@ -36,7 +36,7 @@ impl SessionLoop {
         let requeue = self.requeue.as_ref().and_then(|requeue| requeue.sample_due);
         others
             .into_iter()
-            .chain([self.following.due, self.recorder.held_until(), self.usage.deadline(), policy, requeue])
+            .chain([self.following.due, self.usage.deadline(), policy, requeue])
             .flatten()
             .fold(self.poll_due, Instant::min)
     }
@@ -50,8 +50,8 @@ impl SessionLoop {
 
     fn take_input(&mut self, input: Input) {
         match input {
-            Input::Delivery(Delivery(peer, Some(ToSession::Report { report, keeping }))) => {
-                self.take_report(&peer, *report, keeping)
+            Input::Delivery(Delivery(peer, Some(ToSession::Report { report, gather }))) => {
+                self.take_report(&peer, *report, gather)
             }
             Input::Delivery(Delivery(peer, Some(ToSession::Progress(progress)))) => {
                 self.nodes.take_progress(peer.id, progress);
@@ -78,7 +78,7 @@ impl SessionLoop {
             Input::Gathered(peers) => {
                 for peer in peers {
                     self.nodes.note_stored(peer);
-                    self.nodes.send(peer, &FromSession::Kept(true));
+                    self.nodes.send(peer, &FromSession::Stored);
                 }
             }
             Input::Polled(stored) => {
@@ -99,21 +99,15 @@ impl SessionLoop {
         }
     }
 
-    fn take_report(&mut self, peer: &Peer, report: NodeReport, keeping: Keeping) {
-        match keeping {
-            Keeping::Written => {}
-            Keeping::Gathered => self.recorder.gather(peer.id, report.clone()),
-            Keeping::HandedOver => {
-                // Once the launch has ended, its record may be past changing.
-                let is_kept = !matches!(self.stage, Stage::Ended(..)) && self.recorder.hold(&report);
-                peer.send(&FromSession::Kept(is_kept), Duration::ZERO);
-            }
+    fn take_report(&mut self, peer: &Peer, report: NodeReport, gather: bool) {
+        if gather {
+            self.recorder.gather(peer.id, report.clone());
         }
         let is_end_near = report.node.complete && report.node.groups.iter().any(|group| group.ranks.contains(0));
         if self.nodes.take_report(peer.clone(), report) {
             self.welcome(peer);
         }
-        if keeping == Keeping::Written {
+        if !gather {
             self.nodes.note_stored(peer.id);
         }
         self.note_news();
@@ -155,9 +149,6 @@ impl SessionLoop {
         if self.header_due.take_if(is_due).is_some() {
             self.recorder.write_header(self.plan.record.clone());
             self.recorder.start_expiry(&self.setting.config, &self.setting.scheduler);
-        }
-        if self.recorder.held_until().is_some_and(|due| due <= now) {
-            self.recorder.write_held();
         }
         if self.poll_due <= now {
             self.poll();

@@ -14,7 +14,6 @@ pub struct Ranks;
 
 impl TaskKind for Ranks {
     fn describe(&self, assignment: &Assignment, report: &mut Report) {
-        report.is_expected = assignment.supervised && assignment.instructions.recorded;
         let (start, launch) = (&assignment.first_task, &mut report.facts.header.launch);
         launch.pmi = Some(assignment.pmi());
         if assignment.instructions.heterogeneous {
