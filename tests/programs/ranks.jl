@@ -1,6 +1,8 @@
 # julia ranks.jl LIBRARY [RANK...]: calls MPICH as MPI.jl does, by ccall. The ranks that are named throw an exception.
 const libmpi = ARGS[1]
 const WORLD = Cint(0x44000000)
+# As MPI.jl does. Julia stops its threads for a collection with SIGSEGV, which UCX would take for a crash.
+ENV["UCX_ERROR_SIGNALS"] = "SIGILL,SIGBUS,SIGFPE"
 
 function load_mesh(rank::Integer)::Nothing
     string(rank) in ARGS[2:end] && error("the mesh has no cells")
