@@ -70,7 +70,7 @@ pub fn own_frames(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
 
 /// "at write_through (faults.c:10), called from fail (faults.c:13)", or "in MPI_Recv, called from main (ring.c:9)".
 pub fn place(frames: &[Frame]) -> Option<String> {
-    let mut own = own_frames(frames).filter(|frame| frame.function.is_some() || frame.module.is_some());
+    let mut own = frames_of_place(frames);
     let innermost = match mpi_entry(frames) {
         Some(_) => format!("in {}", mpi_call(frames).as_deref().unwrap_or("MPI")),
         None => format!("at {}", own.next()?),
@@ -78,10 +78,26 @@ pub fn place(frames: &[Frame]) -> Option<String> {
     Some(own.next().map_or(innermost.clone(), |caller| format!("{innermost}, called from {caller}")))
 }
 
+pub fn place_has_line(frames: &[Frame]) -> bool {
+    frames_of_place(frames).any(|frame| frame.line.is_some())
+}
+
+fn frames_of_place(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
+    let named = own_frames(frames).filter(|frame| frame.function.is_some() || frame.module.is_some());
+    named.take(if mpi_entry(frames).is_some() { 1 } else { 2 })
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::testing::frames;
     use super::*;
+
+    #[test]
+    fn a_line_that_the_place_does_not_show_is_none_to_look_at() {
+        let mut crash = frames("?@libsolver.so ?@libsolver.so main@app");
+        (crash[2].file, crash[2].line) = (Some("/src/mesh.c".into()), Some(10));
+        assert!(!place_has_line(&crash) && place_has_line(&crash[1..]));
+    }
 
     #[test]
     fn a_place_names_the_users_own_code() {

@@ -24,7 +24,7 @@ mod training;
 pub use activity::{Activity, activities, varying_frames};
 pub use assess::{Assessment, assess};
 pub use attribution::{Attribution, is_pool_thread};
-pub use call::{is_collective, is_transferring, mpi_call, mpi_entry, own_frames, place, polling_call};
+pub use call::{is_collective, is_transferring, mpi_call, mpi_entry, own_frames, place, place_has_line, polling_call};
 pub use core_file::why_no_core;
 pub use envelope::{EnvelopeArguments, is_c_function_of};
 pub use frame::FrameExt;

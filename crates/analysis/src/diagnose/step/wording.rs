@@ -224,7 +224,7 @@ fn add_details(step: &Record, culprit: &Culprit, seen: &mut Observation) {
     let crash = step.crashes.iter().find(|crash| culprit.ranks.contains(crash.rank));
     let place = crash.and_then(|crash| stacks::place(&crash.frames));
     seen.details.splice(0..0, place.clone());
-    let has_line = crash.is_some_and(|crash| stacks::own_frames(&crash.frames).any(|frame| frame.line.is_some()));
+    let has_line = crash.is_some_and(|crash| stacks::place_has_line(&crash.frames));
     if has_line && seen.code == Code::SegmentationFault {
         let text = "Look at that line for a bad pointer or array index. If it is not your program, send this and your input to its authors.";
         seen.fix = Some(Fix { text: text.into(), command: None });
