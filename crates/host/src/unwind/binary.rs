@@ -4,22 +4,22 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use framehop::{ExplicitModuleSectionInfo, Module};
 use memmap2::{Mmap, MmapMut, UncheckedAdvice};
 use object::read::elf::{ElfFile64, FileHeader};
-use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use object::{Endianness, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::arch;
 use super::files::{bytes_at, lock};
 use super::symbols::Symbols;
+use super::tables::Tables;
 
 pub type Elf<'a> = ElfFile64<'a, Endianness>;
 
 pub struct Binary {
     pub name: String,
-    pub bytes: Mmap,
+    pub bytes: Arc<Mmap>,
     pub file: Option<File>,
     /// Each loaded segment's address, and its place in the file.
     segments: Vec<(u64, Range<u64>)>,
@@ -27,6 +27,7 @@ pub struct Binary {
     build: OnceLock<String>,
     /// What [`Binary::imported_at`] has found, as that goes through all relocations.
     slots: Mutex<HashMap<u64, Option<String>>>,
+    tables: Mutex<Option<Tables>>,
 }
 
 pub fn map(file: &File) -> std::io::Result<Mmap> {
@@ -53,17 +54,18 @@ impl Binary {
         let segments = elf.segments().map(|segment| (segment.address(), segment.file_range())).map(placed).collect();
         Some(Binary {
             name: name.to_owned(),
-            bytes,
+            bytes: Arc::new(bytes),
             file,
             segments,
             symbols: OnceLock::new(),
             build: OnceLock::new(),
             slots: Mutex::default(),
+            tables: Mutex::default(),
         })
     }
 
     pub fn elf(&self) -> Option<Elf<'_>> {
-        Elf::parse(&*self.bytes).ok()
+        Elf::parse(&self.bytes[..]).ok()
     }
 
     /// False once the file has been cut short, as by copying over it: reading its end would kill us.
@@ -137,22 +139,13 @@ impl Binary {
         elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()
     }
 
-    /// The unwinding tables for code that is mapped at `mapped`, `bias` above its own addresses.
-    pub fn tables(&self, mapped: Range<u64>, bias: u64) -> Option<Module<&[u8]>> {
-        let elf = self.elf()?;
-        let data = |name| elf.section_by_name(name)?.data().ok();
-        let range = |name| elf.section_by_name(name).map(|s| s.address()..s.address().saturating_add(s.size()));
-        let sections = ExplicitModuleSectionInfo {
-            base_svma: self.base(),
-            text_svma: range(".text"),
-            got_svma: range(".got"),
-            eh_frame_svma: range(".eh_frame"),
-            eh_frame: data(".eh_frame"),
-            eh_frame_hdr_svma: range(".eh_frame_hdr"),
-            eh_frame_hdr: data(".eh_frame_hdr"),
-            debug_frame: data(".debug_frame").filter(|_| data(".eh_frame").is_none()),
-            ..ExplicitModuleSectionInfo::default()
-        };
-        Some(Module::new(String::new(), mapped, bias.wrapping_add(self.base()), sections))
+    /// They are taken out meanwhile, so that a thread which blocks on a rank's memory holds up no other.
+    pub fn with_tables<T>(&self, work: impl FnOnce(&mut Tables) -> T) -> T {
+        let known = lock(&self.tables).take();
+        let read = || Some(Tables::of(&self.elf()?, &self.bytes, self.base()));
+        let mut tables = known.or_else(read).unwrap_or_default();
+        let result = work(&mut tables);
+        *lock(&self.tables) = Some(tables);
+        result
     }
 }

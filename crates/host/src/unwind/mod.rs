@@ -22,6 +22,7 @@ mod python;
 mod rescue;
 mod search;
 mod symbols;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod tracer;

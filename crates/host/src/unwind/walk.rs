@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use framehop::{FrameAddress, Unwinder as _};
+use framehop::FrameAddress;
 use mpi_check_model::frame::Frame;
 
-use super::arch::{self, Registers};
+use super::arch::{self, Cursor, Registers};
 use super::binary::Binary;
 use super::symbols::demangle;
+use super::tables::Tables;
 
 /// Runaway recursion would go on for much longer.
 const MAX_CALLS: usize = 256;
@@ -62,7 +63,7 @@ pub fn region_at<'a, 'b>(regions: &'a [Region<'b>], address: u64) -> Option<&'a 
 }
 
 pub fn walk(registers: Registers, regions: &[Region], word: Memory) -> Vec<Call> {
-    let (mut tables, mut cache, mut loaded) = (arch::Tables::<&[u8]>::new(), arch::Cache::new(), HashSet::new());
+    let mut whole = HashSet::new();
     let (mut address, mut cursor) = (FrameAddress::InstructionPointer(registers.pc), registers.cursor());
     let (mut calls, mut interrupted) = (Vec::new(), false);
     for _ in 0..MAX_CALLS {
@@ -75,7 +76,7 @@ pub fn walk(registers: Registers, regions: &[Region], word: Memory) -> Vec<Call>
         if let Some(region @ Region { mapping, .. }) = region {
             let (binary, offset) = region.locate(pc);
             call.frame = Frame { module: Some(mapping.name.clone()), offset, ..call.frame };
-            if let Some(binary) = binary.filter(|binary| loaded.contains(&mapping.addresses.start) || binary.is_whole())
+            if let Some(binary) = binary.filter(|binary| whole.contains(&mapping.addresses.start) || binary.is_whole())
             {
                 // The unwinder cannot read a signal frame's rules, which refer to memory.
                 if binary.code(offset + u64::from(is_return)) == Some(arch::SIGRETURN)
@@ -84,11 +85,7 @@ pub fn walk(registers: Registers, regions: &[Region], word: Memory) -> Vec<Call>
                     (address, cursor, interrupted) = (FrameAddress::InstructionPointer(saved.pc), saved.cursor(), true);
                     continue;
                 }
-                if loaded.insert(mapping.addresses.start)
-                    && let Some(module) = binary.tables(mapping.addresses.clone(), pc.wrapping_sub(offset))
-                {
-                    tables.add_module(module);
-                }
+                whole.insert(mapping.addresses.start);
                 call.binary = Some(Arc::clone(binary));
             }
         }
@@ -97,7 +94,7 @@ pub fn walk(registers: Registers, regions: &[Region], word: Memory) -> Vec<Call>
         let caller = if region.is_none() && !is_return && word(pc).is_none() {
             arch::leave_bad_call(&mut cursor, word)
         } else {
-            match tables.unwind_frame(address, &mut cursor, &mut cache, &mut |at| word(at).ok_or(())) {
+            match leave(&call, &mut cursor, word) {
                 Ok(caller) if caller.is_some() || is_return => caller,
                 _ if lacks_frame_pointer => find_caller(&call, regions, word).map(|found| {
                     cursor = found.cursor();
@@ -111,6 +108,15 @@ pub fn walk(registers: Registers, regions: &[Region], word: Memory) -> Vec<Call>
         address = caller;
     }
     calls
+}
+
+fn leave(call: &Call, cursor: &mut Cursor, word: Memory) -> Result<Option<u64>, framehop::Error> {
+    let after = FrameAddress::from_return_address(call.frame.offset.wrapping_add(1)).filter(|_| call.is_return);
+    let address = after.unwrap_or(FrameAddress::InstructionPointer(call.frame.offset));
+    match &call.binary {
+        Some(binary) => binary.with_tables(|tables| tables.leave(address, cursor, word)),
+        None => Tables::default().leave(address, cursor, word),
+    }
 }
 
 /// Of a sleeping thread the kernel shows no frame pointer, and code without optimisation cannot be left without one.
