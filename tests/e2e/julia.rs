@@ -31,7 +31,7 @@ fn an_exception_is_named_with_its_line_even_if_torn_across_ranks() {
     // Julia's own threads may wake a rank, so the other is not ended.
     job.wait_for("To end it: scancel");
     cluster.run(format!("scancel {}", cluster.last_job()));
-    job.wait().fails().says("rank 1 on n2").says("the mesh has no cells").says("ranks.jl:6");
+    job.wait().fails().says("rank 1 on n2").says("the mesh has no cells").says("ranks.jl:8");
     assert_cause(&last_cause(&cluster), "app-error", Some(1));
     let torn = cluster.sbatch("-N1 -n2 --mem=2G", format!("{} {julia} 0 1", MPICH4.mpiexec())).wait();
     torn.fails().says("the mesh has no cells");
