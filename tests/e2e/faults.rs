@@ -1,7 +1,7 @@
 //! Faults under `srun` on every stack: the step ends by itself, and the verdict has the right rank and class.
 //! Replay has more faults than these, which differ in how they are collected.
 
-use mpi_check_tests::{Cluster, Stack, stacks};
+use mpi_check_tests::{Cluster, OMPI5, Stack, stacks};
 
 use crate::verdicts::{IMPATIENT, last_cause};
 
@@ -21,6 +21,12 @@ fn is_named(fault: &str, class: &str, stacks: impl IntoIterator<Item = Stack>) {
 #[test]
 fn kill() {
     is_named("kill", "rank-crash", stacks());
+}
+
+/// Its peers notice its loss, and have the step killed, long before it is dead.
+#[test]
+fn a_killed_rank_that_is_slow_to_die() {
+    is_named("slow-kill", "rank-crash", [OMPI5; 2]);
 }
 
 /// Only the other ranks' stacks, or PMIx, tell that this exit was a fault.

@@ -1,6 +1,8 @@
 //! What a process has besides its threads: descriptors, devices, timers and signal handlers.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use super::{Pid, maps};
 
@@ -13,6 +15,16 @@ pub fn descriptors(pid: Pid) -> impl Iterator<Item = String> {
 /// The inodes of its sockets.
 pub fn sockets(pid: Pid) -> impl Iterator<Item = u32> {
     descriptors(pid).filter_map(|target| target.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok())
+}
+
+/// The path to its socket with the highest descriptor. `None` also where it has too many to list in passing.
+pub fn last_socket(pid: Pid) -> Option<PathBuf> {
+    const MOST_LISTED: usize = 1024;
+    let entries = Vec::from_iter(fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().take(MOST_LISTED));
+    // The link is read and not followed, since a file system that hangs would hold up whoever asked about its files.
+    let is_socket =
+        |link: &PathBuf| fs::read_link(link).is_ok_and(|it| it.as_os_str().as_bytes().starts_with(b"socket:"));
+    entries.iter().rev().map(fs::DirEntry::path).find(is_socket).filter(|_| entries.len() < MOST_LISTED)
 }
 
 /// The paths under `/dev` that it has open or mapped.

@@ -2,7 +2,8 @@
 //!
 //! - slurmstepd is about to signal a step, which it tells no plugin. It first reads the list of processes from the
 //!   step's cgroup. Under cgroup v2 it may open `cgroup.kill` instead.
-//! - A dying process closes its files. That is before its parent can reap it, so `/proc` may still show its exit status.
+//! - A dying process closes its files, from the highest descriptor down. That is before its parent can reap it, so
+//!   `/proc` may still show its exit status.
 //!
 //! inotify tells both on every kernel. It holds no file open, so no process can feel it.
 
@@ -14,6 +15,7 @@ use std::{fs, io};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
+use super::attachments;
 use super::read::Pid;
 
 /// The files that slurmstepd touches before it signals a step.
@@ -32,6 +34,8 @@ pub struct Notices {
     signals: Vec<i32>,
     /// The processes for which each file is watched.
     holders: HashMap<i32, Vec<Pid>>,
+    /// Every watched process, with the watch of its last socket.
+    sockets: HashMap<Pid, Option<i32>>,
 }
 
 impl SignalWatch {
@@ -63,7 +67,7 @@ impl SignalWatch {
 impl Notices {
     pub fn new() -> io::Result<Notices> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        Ok(Notices { inotify, signals: Vec::new(), holders: HashMap::new() })
+        Ok(Notices { inotify, signals: Vec::new(), holders: HashMap::new(), sockets: HashMap::new() })
     }
 
     pub fn watch_signals(&mut self, SignalWatch(files): SignalWatch) -> io::Result<()> {
@@ -83,16 +87,38 @@ impl Notices {
             Some(pipe) => pipe,
             None => inotify::add_watch(&self.inotify, format!("/proc/{pid}/exe"), WatchFlags::CLOSE_NOWRITE)?,
         };
+        self.hold(watch, pid);
+        self.sockets.entry(pid).or_default();
+        Ok(())
+    }
+
+    /// Also watches the socket that each process would now close first, which tells of its death before any peer knows.
+    /// The other files may follow seconds later, as when a GPU's driver lies between.
+    pub fn watch_last_sockets(&mut self) {
+        for (pid, before) in self.sockets.clone() {
+            let watch = |socket| inotify::add_watch(&self.inotify, socket, WatchFlags::CLOSE_WRITE).ok();
+            let Some(watch) = attachments::last_socket(pid).and_then(watch) else { continue };
+            self.release(pid, |held| Some(held) == before && held != watch);
+            self.hold(watch, pid);
+            self.sockets.insert(pid, Some(watch));
+        }
+    }
+
+    pub fn forget(&mut self, pid: Pid) {
+        self.sockets.remove(&pid);
+        self.release(pid, |_| true);
+    }
+
+    fn hold(&mut self, watch: i32, pid: Pid) {
         let holders = self.holders.entry(watch).or_default();
         if !holders.contains(&pid) {
             holders.push(pid);
         }
-        Ok(())
     }
 
-    pub fn forget(&mut self, pid: Pid) {
+    fn release(&mut self, pid: Pid, is_meant: impl Fn(i32) -> bool) {
         self.holders.retain(|&watch, holders| {
-            holders.retain(|&holder| holder != pid);
+            holders.retain(|&holder| holder != pid || !is_meant(watch));
             if holders.is_empty() {
                 let _ = inotify::remove_watch(&self.inotify, watch);
             }
@@ -142,6 +168,7 @@ impl AsFd for Notices {
 
 #[cfg(test)]
 mod tests {
+    use std::io::{Read, Write};
     use std::process::{Command, Stdio};
 
     use super::*;
@@ -163,6 +190,30 @@ mod tests {
         assert_eq!([notices.take(), notices.take()], [vec![Notice::Signals], vec![]]);
         fs::write(step.join("user/cgroup.kill"), "1").unwrap();
         assert_eq!(notices.take(), [Notice::Signals]);
+    }
+
+    #[test]
+    fn only_the_last_socket_of_a_process_is_watched() {
+        let script = "import socket\nkept = []\nwhile True:\n \
+            kept.append(socket.socket()) if input() == 'open' else kept.pop(0).close()\n print(flush=True)";
+        let mut command = Command::new("python3");
+        command.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (mut child, mut notices) = (command.spawn().unwrap(), Notices::new().unwrap());
+        let pid = child.id();
+        let mut order = |word: &str| {
+            writeln!(child.stdin.as_ref().unwrap(), "{word}").unwrap();
+            child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        };
+        notices.watch_closing(pid).unwrap();
+        for _ in 0..2 {
+            order("open");
+            notices.watch_last_sockets();
+        }
+        order("close");
+        assert_eq!(notices.take(), []);
+        order("close");
+        assert_eq!(notices.take(), [Notice::Closed(pid)]);
+        child.wait().unwrap();
     }
 
     #[test]

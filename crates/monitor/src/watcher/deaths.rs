@@ -27,6 +27,8 @@ const FIRST_LISTENER: u64 = CHANNEL + 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// And how often whether that is a zombie's or a new process's, which costs far more.
 const THOROUGH_INTERVAL: Duration = Duration::from_secs(5);
+/// Ranks connect mostly while they are young. Their sockets are looked at again after half their age, or this time.
+const SOCKETS_INTERVAL: Duration = Duration::from_millis(500);
 /// A rank dies of Slurm's signal within this time. Slurm's accounting, too, lists the processes now and then.
 const SIGNAL_TO_DEATH: Micros = SECOND / 2;
 /// A rank that dies this soon after the watch for signals began may have got one just before.
@@ -50,6 +52,8 @@ pub struct Deaths {
     notices: Option<Notices>,
     /// `Some` once a process has no pidfd.
     polled: Option<Polled>,
+    /// `Some` once a process's files are watched.
+    socket_rounds: Option<SocketRounds>,
     latest: Micros,
     signals: Option<Signals>,
 }
@@ -76,13 +80,28 @@ struct Polled {
     thorough: Instant,
 }
 
+/// When the youngest process came, and when the sockets are looked at next.
+#[derive(Clone, Copy)]
+struct SocketRounds {
+    since: Instant,
+    next: Instant,
+}
+
 impl Deaths {
     /// Waiting also ends when `channel` has a message, and each time that `bell` is written to.
     pub fn new(channel: &OwnedFd, bell: &OwnedFd) -> io::Result<Deaths> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, channel, EventData::new_u64(CHANNEL), EventFlags::IN)?;
         epoll::add(&epoll, bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
-        Ok(Deaths { epoll, handles: HashMap::new(), notices: None, polled: None, latest: 0, signals: None })
+        Ok(Deaths {
+            epoll,
+            handles: HashMap::new(),
+            notices: None,
+            polled: None,
+            socket_rounds: None,
+            latest: 0,
+            signals: None,
+        })
     }
 
     pub fn wake_for_callers(&self, listener: impl AsFd, index: usize) -> io::Result<()> {
@@ -121,6 +140,9 @@ impl Deaths {
         let exists = self.handles.contains_key(&pid) || Handle::open(pid).map(|it| self.expect_of(it)).is_some();
         if exists {
             self.notices().and_then(|notices| notices.watch_closing(pid)).or_log("a death may be noticed late");
+            let since = Instant::now();
+            let next = self.socket_rounds.iter().map(|rounds| rounds.next).fold(since + SOCKETS_INTERVAL, Instant::min);
+            self.socket_rounds = Some(SocketRounds { since, next });
         }
         exists
     }
@@ -141,7 +163,8 @@ impl Deaths {
     /// The deaths since the last call, in their order, and the listeners with callers. Waits at most until `until`.
     pub fn wait(&mut self, until: Option<Instant>) -> io::Result<(Vec<Death>, Vec<usize>)> {
         let next_poll = self.polled.map(|polled| polled.last + POLL_INTERVAL);
-        let left = until.into_iter().chain(next_poll).min().map(|due| due.saturating_duration_since(Instant::now()));
+        let due = [until, next_poll, self.socket_rounds.map(|rounds| rounds.next)].into_iter().flatten().min();
+        let left = due.map(|due| due.saturating_duration_since(Instant::now()));
         let timeout = left.and_then(|left| Timespec::try_from(left).ok());
         let mut events = Vec::with_capacity(self.handles.len() + 8);
         match epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref()) {
@@ -162,6 +185,10 @@ impl Deaths {
         }
         if next_poll.is_some_and(|due| due <= Instant::now()) {
             self.poll(&mut deaths);
+        }
+        if let Some(rounds) = self.socket_rounds.as_mut().filter(|rounds| rounds.next <= Instant::now()) {
+            rounds.next = Instant::now() + SOCKETS_INTERVAL.max(rounds.since.elapsed() / 2);
+            self.notices.iter_mut().for_each(Notices::watch_last_sockets);
         }
         Ok((deaths, callers))
     }
