@@ -5,6 +5,7 @@ mod assess;
 mod attribution;
 mod call;
 mod core_file;
+mod digraph;
 mod envelope;
 mod frame;
 mod giving_up;
