@@ -416,6 +416,19 @@ fn an_error_that_rank_0_outlived_is_told_but_not_blamed() {
     }
 }
 
+#[test]
+fn an_exception_before_a_crash_is_told_beside_it_and_is_no_fallout() {
+    let traceback = "Traceback (most recent call last):\n  File \"a.py\", line 3, in <module>\nValueError: no cells\n";
+    let step = step(&[(KILL, 5020, ""), (Exit::Signal(11), 5000, traceback)], 139);
+    assert_cause(&step, "segmentation-fault", Some(1));
+    let Verdict { also, fallout, .. } = verdict(&step);
+    assert_eq!(
+        also[0].summary,
+        "before the crash, rank 1 raised an exception that nothing caught: ValueError: no cells"
+    );
+    assert!(fallout.iter().all(|finding| finding.code != also[0].code), "{fallout:#?}");
+}
+
 /// The outcome and the cause's step of a job whose launches exited one after the other. Its script's exit comes last.
 fn job(launches: &[i32], script: Option<i32>, state: Option<Outcome>) -> (Outcome, Option<String>, usize) {
     let named = (0..).map(|number: u64| number.to_string()).zip(launches.iter().copied());

@@ -199,6 +199,7 @@ fn printed(parsed: ParsedStep, found: Option<&Observation>, outcome: Outcome, ha
     let was_refused = step.stopped() == Some(Stop::Refused);
     let had_not_failed = parsed.groups.iter().filter(|group| group.end.is_cut_short() || group.end == End::Running);
     let had_not_failed = RankSet::union(had_not_failed.map(|group| &group.recorded.ranks));
+    let crashed = RankSet::union(parsed.groups.iter().filter(|it| it.end.is_crash()).map(|it| &it.recorded.ranks));
     let mut observations = parsed.into_observations();
     observations.retain(|seen| match (seen.role, found) {
         _ if was_refused => false,
@@ -217,15 +218,24 @@ fn printed(parsed: ParsedStep, found: Option<&Observation>, outcome: Outcome, ha
             seen.nodes
                 .extend(step.groups().find(|(_, group)| group.ranks.contains(rank)).map(|(node, _)| node.name.clone()));
         }
-        if seen.role != Role::Cause || had_not_failed.is_empty() || !seen.ranks.without(&had_not_failed).is_empty() {
+        let is_of =
+            |ranks: &RankSet| seen.role == Role::Cause && !ranks.is_empty() && seen.ranks.without(ranks).is_empty();
+        // A program may handle an exception and crash hours later, or crash as it exits for one. Neither is fallout.
+        let is_before_crash = seen.code == Code::UncaughtException && is_of(&crashed);
+        if !is_before_crash && !is_of(&had_not_failed) {
             continue;
         }
         // Its ranks have outlived it. It is told, since nothing proves that it is unrelated.
         seen.confidence = seen.confidence.min(Confidence::Likely);
-        if seen.weight == weight::MESSAGE && found.is_some_and(|found| found.ranks.common(&seen.ranks).is_empty()) {
+        let is_apart = |found: &Observation| is_before_crash || found.ranks.common(&seen.ranks).is_empty();
+        if seen.weight == weight::MESSAGE && found.is_some_and(is_apart) {
             let quote = seen.evidence.first().map(|quote| wording::key_line(&quote.text)).unwrap_or_default();
             let who = if seen.ranks.is_empty() { "the program".into() } else { seen.ranks.phrase() };
-            (seen.role, seen.summary) = (Role::Warning, format!("{who} had printed {quote}"));
+            let summary = match is_before_crash {
+                true => format!("before the crash, {}", wording::with_subject(&who, &seen.summary)),
+                false => format!("{who} had printed {quote}"),
+            };
+            (seen.role, seen.summary) = (Role::Warning, summary);
         }
     }
     observations

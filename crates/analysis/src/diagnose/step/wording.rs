@@ -89,7 +89,7 @@ fn is_rank_end(parsed: &ParsedStep, reason: &Observation) -> bool {
         && without_rank(&reason.summary).starts_with(SUBJECT)
 }
 
-fn with_subject(who: &str, summary: &str) -> String {
+pub fn with_subject(who: &str, summary: &str) -> String {
     without_rank(summary).replacen(SUBJECT, who, 1)
 }
 
