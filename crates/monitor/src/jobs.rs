@@ -98,9 +98,11 @@ impl Jobs {
 
     /// The same, and its present figures of usage.
     pub fn follow_and_measure(&self, step: &mut Record) {
-        let followed = session::ask_for_output(&self.store, step);
-        followed.and_then(|()| session::ask_for_usage(&self.store, &step.header.key)).or_log("it is shown as stored");
-        self.reload_usage(step);
+        let measured = session::ask_for_output(&self.store, step)
+            .and_then(|()| session::ask_for_usage(&self.store, &step.header.key));
+        if measured.or_log("it is shown as stored").is_some() {
+            self.reload_usage(step);
+        }
     }
 
     fn reload_usage(&self, step: &mut Record) {

@@ -63,7 +63,7 @@ pub fn region_at<'a, 'b>(regions: &'a [Region<'b>], address: u64) -> Option<&'a 
 }
 
 pub fn walk(registers: Registers, regions: &[Region], word: Memory) -> Vec<Call> {
-    let mut whole = HashSet::new();
+    let (mut whole, mut frame_pointers) = (HashSet::new(), None);
     let (mut address, mut cursor) = (FrameAddress::InstructionPointer(registers.pc), registers.cursor());
     let (mut calls, mut interrupted) = (Vec::new(), false);
     for _ in 0..MAX_CALLS {
@@ -94,7 +94,7 @@ pub fn walk(registers: Registers, regions: &[Region], word: Memory) -> Vec<Call>
         let caller = if region.is_none() && !is_return && word(pc).is_none() {
             arch::leave_bad_call(&mut cursor, word)
         } else {
-            match leave(&call, &mut cursor, word) {
+            match leave(&call, &mut cursor, &mut frame_pointers, word) {
                 Ok(caller) if caller.is_some() || is_return => caller,
                 _ if lacks_frame_pointer => find_caller(&call, regions, word).map(|found| {
                     cursor = found.cursor();
@@ -110,12 +110,18 @@ pub fn walk(registers: Registers, regions: &[Region], word: Memory) -> Vec<Call>
     calls
 }
 
-fn leave(call: &Call, cursor: &mut Cursor, word: Memory) -> Result<Option<u64>, framehop::Error> {
+/// `frame_pointers` serves the frames that have no binary.
+fn leave(
+    call: &Call,
+    cursor: &mut Cursor,
+    frame_pointers: &mut Option<Tables>,
+    word: Memory,
+) -> Result<Option<u64>, framehop::Error> {
     let after = FrameAddress::from_return_address(call.frame.offset.wrapping_add(1)).filter(|_| call.is_return);
     let address = after.unwrap_or(FrameAddress::InstructionPointer(call.frame.offset));
     match &call.binary {
         Some(binary) => binary.with_tables(|tables| tables.leave(address, cursor, word)),
-        None => Tables::default().leave(address, cursor, word),
+        None => frame_pointers.get_or_insert_default().leave(address, cursor, word),
     }
 }
 

@@ -36,15 +36,16 @@ pub fn mask_in_place(text: &mut String) {
 
 /// The value of a variable or option.
 pub fn mask_value(name: &str, value: &mut String) {
-    match Secrecy::of(name) {
-        Some(secrecy) if secrecy.covers(value) => *value = MASK.into(),
-        _ => mask_in_place(value),
-    }
+    if is_named_secret(name, value) { *value = MASK.into() } else { mask_in_place(value) }
 }
 
 /// Whether [`mask_value`] would mask any of it.
 pub fn holds_secret(name: &str, value: &str) -> bool {
-    Secrecy::of(name).is_some_and(|secrecy| secrecy.covers(value)) || mask(value) != value
+    is_named_secret(name, value) || mask(value) != value
+}
+
+fn is_named_secret(name: &str, value: &str) -> bool {
+    Secrecy::of(name).is_some_and(|secrecy| secrecy.covers(value))
 }
 
 /// A command keeps its number of words. A value is all of its word, spaces included.
@@ -58,9 +59,7 @@ pub fn mask_command(words: &mut [String]) {
             _ if USER_OPTIONS.contains(&option.as_str()) && rest.len() > 1 && rest.starts_with(':') => {
                 *word = format!("{name}:{MASK}")
             }
-            Some(value) if Secrecy::of(name).is_some_and(|secrecy| secrecy.covers(value)) => {
-                *word = format!("{name}={MASK}")
-            }
+            Some(value) if is_named_secret(name, value) => *word = format!("{name}={MASK}"),
             _ if word.starts_with('-') => mask_in_place(word),
             _ => mask_value(&option, word),
         }
