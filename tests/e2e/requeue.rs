@@ -2,6 +2,7 @@
 
 use mpi_check_tests::*;
 
+use crate::harm::helpers;
 use crate::harm::store::{Frost, mount_store};
 
 const ASKED: &str = "-N2 --mpi-check=warn,requeue";
@@ -149,7 +150,10 @@ fn a_job_is_moved_off_a_frozen_mount() {
         cluster.admin(node, format!("mount -t tmpfs -o size=1M tmpfs {folder}"));
     }
     let job = cluster.sbatch(ASKED, format!("{SRUN} {} write {folder}/results; echo after", stricken()));
-    job.wait_for("is requeued without n2").says("tries to requeue it without n2").omits("after\n");
+    job.wait_for("tries to requeue it without n2");
+    // As on a busy node, where the requeue kills the supervisor before it has printed another line.
+    cluster.run(format!("kill -STOP $({})", helpers(&cluster, "supervise")));
+    job.wait_for("is requeued without n2").omits("after\n");
     drop(frost);
     assert_requeued_without(&cluster, &job.id, "n2");
     start_now(&cluster, &job.id);

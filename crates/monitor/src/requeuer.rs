@@ -42,6 +42,7 @@ pub struct Requeuer {
     allocation: String,
     most_requeues: u32,
     scheduler: Scheduler,
+    output: Option<JobOutput>,
     earlier: Arc<OnceLock<Vec<EarlierRun>>>,
     run: Mutex<Run>,
     /// Locked while Slurm is being asked.
@@ -55,10 +56,17 @@ struct Run {
 }
 
 impl Requeuer {
-    pub fn new(key: StepKey, asked_by: AskedBy, allocation: String, config: &Config, scheduler: Scheduler) -> Self {
+    pub fn new(
+        key: StepKey,
+        asked_by: AskedBy,
+        allocation: String,
+        config: &Config,
+        scheduler: Scheduler,
+        output: Option<JobOutput>,
+    ) -> Self {
         let (earlier, done, most_requeues) = (Arc::default(), Mutex::default(), config.max_requeues);
         let run = Mutex::new(Run { asked_by, ..Run::default() });
-        Requeuer { key, started: now(), allocation, most_requeues, scheduler, earlier, run, done }
+        Requeuer { key, started: now(), allocation, most_requeues, scheduler, output, earlier, run, done }
     }
 
     fn run(&self) -> MutexGuard<'_, Run> {
@@ -75,11 +83,12 @@ impl Requeuer {
     }
 
     /// Before the script starts: reads how the earlier runs ended, and says so in the job's output.
-    pub fn recall(&self, config: &Config, output: Option<JobOutput>) {
+    pub fn recall(&self, config: &Config) {
         if self.key.restart == 0 {
             return;
         }
         let (key, earlier, is_asked) = (self.key.clone(), Arc::clone(&self.earlier), self.asked_by() > AskedBy::Nobody);
+        let output = self.output.clone();
         let told = StoreThread::new(config).ask(move |store| {
             let runs = earlier_runs(store, &key)?;
             let runs = earlier.get_or_init(|| runs);
@@ -91,6 +100,11 @@ impl Requeuer {
         if is_asked {
             told.ends_within(STORE_WAIT);
         }
+    }
+
+    /// Straight to the job's output. A requeue kills every srun, and with it a line that its supervisor has yet to print.
+    pub fn say(&self, line: String) {
+        self.output.iter().for_each(|output| output.append(&lines::prefixed(std::slice::from_ref(&line))));
     }
 
     pub fn note_running(&self, step: &str) {

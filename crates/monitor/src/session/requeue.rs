@@ -91,7 +91,7 @@ impl RequeueWatch {
         }
     }
 
-    /// Gives the line to say, if any. A job that is not requeued goes on, and gets the same patience again.
+    /// Gives the line for the step's own output, if any. A job that is not requeued goes on, and gets the same patience again.
     pub fn act_on(&mut self, hang: &Hang) -> Option<String> {
         let fault = match hang {
             Hang::Begun(fault, left) => return Some(notice_line(self.requeuer.key.job_name(), &fault.nodes, *left)),
@@ -99,7 +99,10 @@ impl RequeueWatch {
         };
         self.hang = None;
         let line = self.requeuer.requeue(fault, None)?;
-        (self.said.replace(line.clone()).as_ref() != Some(&line)).then_some(line)
+        if self.said.replace(line.clone()).as_ref() != Some(&line) {
+            self.requeuer.say(line);
+        }
+        None
     }
 
     /// Whether the job has put files of this launch on this node's own disk.

@@ -27,8 +27,9 @@ pub fn prepare_requeue(assignment: &Assignment) {
         None => AskedBy::Site,
     };
     let nodes = first_task.environment.get("SLURM_JOB_NODELIST").cloned().unwrap_or_default();
-    let requeuer = Requeuer::new(assignment.instructions.key.clone(), asked_by, nodes, config, host.scheduler.clone());
-    host.requeuer.get_or_init(|| Arc::new(requeuer)).recall(config, host.output.clone());
+    let key = assignment.instructions.key.clone();
+    let requeuer = Requeuer::new(key, asked_by, nodes, config, host.scheduler.clone(), host.output.clone());
+    host.requeuer.get_or_init(|| Arc::new(requeuer)).recall(config);
 }
 
 /// What the plugin grants beyond its usual time. A fifth is for the verdicts, which wait for a node that is lost.
