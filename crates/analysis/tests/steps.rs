@@ -157,6 +157,21 @@ fn a_crash_that_is_told_by_its_pid_is_that_ranks_although_another_died_sooner() 
 }
 
 #[test]
+fn the_crash_of_a_launcher_or_its_daemon_is_not_that_of_the_rank_that_failed() {
+    let crash = |process: &str| {
+        format!("[{process}] *** Process received signal ***\n[{process}] Signal: Segmentation fault (11)\n")
+    };
+    // The last may be the rank's program, below a wrapper that hid it.
+    for (process, code) in
+        [("n0:00470", "nonzero-exit"), ("n1:00460", "nonzero-exit"), ("n1:00470", "segmentation-fault")]
+    {
+        let mut step = under_mpirun(step(&[(KILL, 6000, ""), (Exit::Code(3), 5000, "")], 139), &crash(process));
+        step.header.key.step = "mpirun-77-460".into();
+        assert_cause(&step, code, Some(1));
+    }
+}
+
+#[test]
 fn a_killed_rank_is_named_although_another_aborts_for_it_or_dies_sooner() {
     let aborted = "[n0:00000] *** An error occurred in Socket closed\n[n0:00000] *** reported by process [1731788801,0]\n\
                    [n0:00000] *** MPI_ERRORS_ARE_FATAL (processes in this communicator will now abort,\n\

@@ -26,6 +26,11 @@ pub struct StepKey {
 }
 
 impl StepKey {
+    /// A launch by `mpirun` is named after that process's birth and pid.
+    pub fn launcher_pid(&self) -> Option<u32> {
+        self.step.strip_prefix(LAUNCHER_STEP)?.rsplit_once('-')?.1.parse().ok()
+    }
+
     /// The whole key is in the file's name, so finding and listing jobs opens no file.
     pub fn file_stem(&self) -> String {
         let safe = |text: &str| -> String {

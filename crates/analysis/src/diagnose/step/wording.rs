@@ -38,7 +38,7 @@ pub fn cause(parsed: &ParsedStep, culprit: &Culprit) -> Observation {
     let words = last_words(parsed, culprit).filter(|_| reason.is_none());
     let aborted = group
         .called_abort()
-        .or_else(|| parsed.launcher.iter().find(|seen| seen.code == Code::MpiAbort && concerns(seen, culprit)));
+        .or_else(|| parsed.launcher.iter().find(|seen| seen.code == Code::MpiAbort && concerns(parsed, seen, culprit)));
     let has_aborted =
         aborted.is_some() || (reason.is_none() && code_of_abort(parsed.step).map(End::Exited) == Some(end));
     // Its data loader was killed, and the kernel says why.
@@ -123,8 +123,17 @@ fn event(end: End, several: bool, aborted: bool, has_words: bool, has_reason: bo
     }
 }
 
-fn concerns(seen: &Observation, culprit: &Culprit) -> bool {
-    seen.ranks.is_empty() || !seen.ranks.common(&culprit.ranks).is_empty()
+/// A launcher or its daemon may crash as it ends the others, and reports that in the same way as a rank does.
+fn concerns(parsed: &ParsedStep, seen: &Observation, culprit: &Culprit) -> bool {
+    let is_another = |(node, pid): &(String, u32)| {
+        let is_elsewhere = culprit.groups.iter().all(|group| group.node.name != *node);
+        parsed.step.header.key.launcher_pid() == Some(*pid)
+            || (is_elsewhere && parsed.step.nodes.iter().any(|known| known.name == *node))
+    };
+    match seen.ranks.is_empty() {
+        true => seen.processes.is_empty() || !seen.processes.iter().all(is_another),
+        false => !seen.ranks.common(&culprit.ranks).is_empty(),
+    }
 }
 
 /// The printed reason: the culprits' own, or else one in the output that all ranks share under `mpirun`.
@@ -147,7 +156,7 @@ fn reason<'s>(parsed: &'s ParsedStep, culprit: &Culprit<'s, '_>) -> Option<&'s O
     };
     // Runtimes such as Intel Fortran's turn a crash into an exit code, and the C library turns one into an abort.
     let caught_signal = || {
-        let shared = parsed.launcher.iter().filter(|seen| concerns(seen, culprit));
+        let shared = parsed.launcher.iter().filter(|seen| concerns(parsed, seen, culprit));
         let crashes = culprit.groups[0].seen.iter().chain(shared.filter(|seen| seen.weight == weight::SIGNAL));
         let end = culprit.groups[0].end;
         heaviest(crashes, weight::SIGNAL)
@@ -158,11 +167,12 @@ fn reason<'s>(parsed: &'s ParsedStep, culprit: &Culprit<'s, '_>) -> Option<&'s O
         let end = culprit.groups[0].end;
         let witness = parsed.witness.as_ref().filter(|it| culprit.ranks.contains(it.rank));
         let report = witness.filter(|it| end == End::Vanished || (end.is_cut_short() && it.tells_own_failure(end)));
-        let ends = parsed.launcher.iter().filter(|seen| concerns(seen, culprit) && seen.weight != weight::TRANSPORT);
+        let ends =
+            parsed.launcher.iter().filter(|seen| concerns(parsed, seen, culprit) && seen.weight != weight::TRANSPORT);
         let ends = heaviest(ends.chain(culprit.groups[0].seen.iter()), weight::ABORT).filter(|_| end == End::Vanished);
         report.and_then(|it| it.report.as_ref()).or(ends.filter(|seen| seen.weight != weight::TRANSPORT))
     };
-    own.or_else(|| heaviest(parsed.launcher.iter().filter(|seen| concerns(seen, culprit)), least))
+    own.or_else(|| heaviest(parsed.launcher.iter().filter(|seen| concerns(parsed, seen, culprit)), least))
         .or_else(caught_signal)
         .or_else(reported)
         .or_else(|| culprit.groups[0].mpi_error().filter(|_| matches!(culprit.groups[0].end, End::Exited(_))))
@@ -172,7 +182,7 @@ fn reason<'s>(parsed: &'s ParsedStep, culprit: &Culprit<'s, '_>) -> Option<&'s O
 fn last_words(parsed: &ParsedStep, culprit: &Culprit) -> Option<Evidence> {
     let group = culprit.groups.iter().find(|group| !group.recorded.stderr.is_empty()).unwrap_or(&culprit.groups[0]);
     // Ordinary output also ends somehow; only a line that reads like an error counts there.
-    let shared = parsed.launcher.iter().filter(|seen| concerns(seen, culprit));
+    let shared = parsed.launcher.iter().filter(|seen| concerns(parsed, seen, culprit));
     let is_words = |seen: &&Observation| seen.weight == weight::LAST_WORDS && seen.role == Role::Cause;
     let quote = |seen: Option<&Observation>| seen?.evidence.first().cloned();
     // Read as a log, the launcher's output keeps them only where it shows itself that a rank gave up.
