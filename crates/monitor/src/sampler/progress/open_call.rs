@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use mpi_check_analysis::stacks::requests::{Layout, OpenCall, RequestReader, telling_arguments};
 use mpi_check_analysis::stacks::{Activity, EnvelopeArguments, is_c_function_of, mpi_call};
+use mpi_check_host::process::threads;
 use mpi_check_host::unwind::{ArgumentReader, Arguments, Library, LiveProcess};
 use mpi_check_model::sample::{Envelope, Pending};
 use mpi_check_model::workload::RankProcess;
@@ -58,12 +59,16 @@ impl CallWatch {
                 self.read_arguments(&mut reader.arguments, rank.rank, process, thread);
             }
         }
-        self.pending = self.call.as_ref().and_then(|(call, path)| {
+        let pending = self.call.as_ref().and_then(|(call, path)| {
             let view = View(Library::open(rank.pid, path)?);
             let search = || layouts::find_in_time(view.0.key()?);
             let learned = || reader.layouts.entry(path.clone()).or_insert_with(search).clone();
             reader.requests.read(&view, rank.rank, call, learned)
         });
+        // One that was killed meanwhile has lost its memory, and would seem to wait for nothing.
+        if threads::status(rank.pid).is_some() {
+            self.pending = pending;
+        }
     }
 
     /// The most that two stacks agree on. A loop that polls may call with other arguments each time.
