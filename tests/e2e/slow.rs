@@ -137,6 +137,8 @@ fn a_leak_is_told_before_the_kill_and_named_after_it() {
     ran.fails().says("is running out of memory: the memory of rank 1 on n2 grows by").says("it looks like a leak");
     assert_eq!(ran.omits("Ask for more memory").stderr.matches("is running out").count(), 1);
     assert_eq!(last_cause(&cluster)["code"], "oom-kill");
+    // So little that even a starved rank fills it in the time in which nothing counts as a leak.
+    let launch = launch.replace("300M", "160M");
     cluster.run(format!("{launch} large 50")).fails().says("Ask for more memory").omits("leak");
-    cluster.run(format!("{} allocates 10", launch.replace("300M", "160M"))).succeeds().says_nothing();
+    cluster.run(format!("{launch} allocates 10")).succeeds().says_nothing();
 }
