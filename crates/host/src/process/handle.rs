@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use mpi_check_model::logged::Logged;
 use mpi_check_model::record::Exit;
-use procfs::process::{Stat, StatFlags};
+use procfs::FromRead;
+use procfs::process::{Stat, StatFlags, Status};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, Signal};
 
 use super::output::JobOutput;
@@ -86,6 +87,12 @@ impl Handle {
         (is_exiting(&stat) && (stat.num_threads <= 1 || others_have_ended())).then(|| self.exit_in(Some(stat)))
     }
 
+    /// A dying process does so only after it has freed its memory, which takes a large one long.
+    pub fn has_given_up_files(&self) -> bool {
+        let has_files = |thread| Status::from_file(format!("/proc/{thread}/status")).is_ok_and(|it| it.fdsize > 0);
+        !threads::list(self.pid).into_iter().any(has_files)
+    }
+
     /// How a process ended that is known to have.
     pub fn exit(&self) -> Exit {
         self.exit_in(self.stat().filter(is_exiting))
@@ -147,9 +154,10 @@ mod tests {
         // As on a kernel without pidfds.
         let handle = Handle { descriptor: None, ..Handle::open(child.id()).unwrap() };
         wait_until("its main thread has ended", || handle.stat().unwrap().state == 'Z');
-        assert_eq!(handle.ending(), None);
+        assert_eq!((handle.ending(), handle.has_given_up_files()), (None, false));
         drop(child.stdin.take());
         wait_until("it has ended", || handle.ending() == Some(Exit::Code(0)));
+        wait_until("its files are closed", || handle.has_given_up_files());
         child.wait().unwrap();
         assert_eq!(handle.ending(), Some(Exit::Unknown));
     }

@@ -26,6 +26,8 @@ pub enum Notice {
     Signals,
     /// A file of this process was closed, though perhaps by another process.
     Closed(Pid),
+    /// The same for its last socket, which it also closes when a peer is gone.
+    Disconnected(Pid),
 }
 
 /// Becomes readable when it has notices.
@@ -137,7 +139,8 @@ impl Notices {
             }
             // The event does not say which of several processes it was.
             if let Some(&[pid]) = self.holders.get(&event.wd()).map(Vec::as_slice) {
-                notices.push(Notice::Closed(pid));
+                let is_socket = self.sockets.get(&pid) == Some(&Some(event.wd()));
+                notices.push(if is_socket { Notice::Disconnected(pid) } else { Notice::Closed(pid) });
             }
         }
         notices
@@ -212,7 +215,7 @@ mod tests {
         order("close");
         assert_eq!(notices.take(), []);
         order("close");
-        assert_eq!(notices.take(), [Notice::Closed(pid)]);
+        assert_eq!(notices.take(), [Notice::Disconnected(pid)]);
         child.wait().unwrap();
     }
 

@@ -197,7 +197,9 @@ impl Deaths {
         for notice in self.notices.as_ref().map(Notices::take).unwrap_or_default() {
             match notice {
                 Notice::Signals => self.signals.iter_mut().for_each(|signals| signals.last = Some(now())),
-                Notice::Closed(pid) => {
+                // One that closed it for a lost peer, and has been killed since, did not die at this place in the order.
+                Notice::Disconnected(pid) if !self.handle(pid).is_some_and(Handle::has_given_up_files) => {}
+                Notice::Closed(pid) | Notice::Disconnected(pid) => {
                     let exit = self.handle(pid).and_then(Handle::ending);
                     deaths.extend(exit.and_then(|exit| self.take_death(pid, exit, Duration::ZERO)));
                 }
