@@ -38,8 +38,8 @@ impl Meter {
     pub fn set_ranks(&mut self, processes: Vec<Rc<Process>>) {
         let living: Vec<_> = processes.iter().map(|process| process.rank.clone()).collect();
         // One that lives on and is no longer listed was a launcher, or the script around a rank.
-        let has_ended =
-            |rank: &RankMeter| !rank.lives() || !process::stat(rank.rank.pid).is_some_and(|it| process::is_alive(&it));
+        // A death is noticed while the process still closes its files, so it need not be a zombie yet.
+        let has_ended = |rank: &RankMeter| !rank.lives() || process::threads::status(rank.rank.pid).is_none();
         let is_replaced = |rank: &RankMeter| living.iter().any(|new| new.rank == rank.rank.rank);
         self.ranks.retain(|rank| living.contains(&rank.rank) || (has_ended(rank) && !is_replaced(rank)));
         self.ranks.iter_mut().filter(|rank| !living.contains(&rank.rank)).for_each(RankMeter::end);
