@@ -207,9 +207,10 @@ mod tests {
             writeln!(child.stdin.as_ref().unwrap(), "{word}").unwrap();
             child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         };
-        notices.watch_closing(pid).unwrap();
         for _ in 0..2 {
             order("open");
+            // Only now is it sure to be Python, and no script that starts it.
+            notices.watch_closing(pid).unwrap();
             notices.watch_last_sockets();
         }
         order("close");
