@@ -48,12 +48,7 @@ impl Bytes {
 impl Counters {
     /// `None` once it has ended. Of its own threads, only `listed` are read one by one.
     pub fn of(pid: Pid, listed: &[u32]) -> Option<Counters> {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let bytes = |name: &str| {
-            let kibibytes = status.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB"))?;
-            Some(kibibytes.parse::<u64>().ok()? << 10)
-        };
-        let mut sum = Counters { memory: bytes("RssAnon:")?, peak_memory: bytes("VmHWM:")?, ..Counters::default() };
+        let mut sum = Counters::default();
         for (stat, its_threads) in threads::family(pid, listed) {
             let member = stat.pid.cast_unsigned();
             if member == pid {
@@ -68,7 +63,13 @@ impl Counters {
                 sum.threads.extend(times.map(|it| (thread, nanos(it.sum_exec_runtime), nanos(it.run_delay))));
             }
         }
-        Some(sum)
+        // Last, since only a process that still has its memory has lived through all the readings above.
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let bytes = |name: &str| {
+            let kibibytes = status.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB"))?;
+            Some(kibibytes.parse::<u64>().ok()? << 10)
+        };
+        Some(Counters { memory: bytes("RssAnon:")?, peak_memory: bytes("VmHWM:")?, ..sum })
     }
 }
 
@@ -128,4 +129,25 @@ pub fn mapped_gpus(pid: Pid) -> Vec<String> {
     let maps = maps::read(pid).unwrap_or_default();
     let names = maps.iter().filter_map(|map| map.name.strip_prefix("/dev/")?.rsplit('/').next()).filter(is_gpu);
     names.map(str::to_owned).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::{iter, thread};
+
+    use super::*;
+
+    #[test]
+    fn a_process_that_ends_while_it_is_read_gives_all_of_its_counters_or_none() {
+        for _ in 0..300 {
+            let mut child = Command::new("sleep").arg("0.002").spawn().unwrap();
+            let pid = child.id();
+            let reaper = thread::spawn(move || child.wait().unwrap());
+            for counters in iter::from_fn(|| Counters::of(pid, &[pid])) {
+                assert!(counters.age > Duration::ZERO && counters.threads.len() == 1);
+            }
+            reaper.join().unwrap();
+        }
+    }
 }
