@@ -269,8 +269,7 @@ impl Supervisor<'_> {
         let Some(launcher) = self.launcher.take() else { return Ok(()) };
         let mut watched = Vec::from_iter(launcher.descriptor().map(|end| PollFd::from_borrowed_fd(end, PollFlags::IN)));
         socket::poll(&mut watched, Some(LAUNCHER_WAIT))?;
-        let exit = (!launcher.is_alive()).then(|| launcher.exit());
-        self.end(Ending { at: now(), exit, ..Ending::default() });
+        self.end(Ending { at: now(), exit: launcher.ending(), ..Ending::default() });
         Ok(())
     }
 }

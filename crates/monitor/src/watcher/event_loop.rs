@@ -253,7 +253,7 @@ impl<'a> Watcher<'a> {
         let report = &mut self.reports[OWN];
         let rank = &report.ranks[id.index];
         // A rank that printed an error and still runs may be stuck, and only the session can ask the other nodes.
-        let still_runs = rank.ended.is_none() && self.deaths.handle(rank.pid).is_some_and(|handle| handle.is_alive());
+        let still_runs = rank.ended.is_none() && self.deaths.handle(rank.pid).is_some_and(|it| it.ending().is_none());
         if rank.replaced.is_some() && report.ranks.iter().any(|worker| worker.status.is_failure()) {
             report.send_within(SOON);
         } else if report.wanted && still_runs {

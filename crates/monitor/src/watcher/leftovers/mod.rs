@@ -47,7 +47,7 @@ impl Leftovers<'_> {
             || (report.facts.header.mode.enforces() && report.ranks_stand_still());
         for rank in report.ranks.iter_mut().filter(|rank| rank.status.exit.is_none()) {
             let handles = [rank.process_id(), Some(rank.pid)].into_iter().filter_map(|pid| self.deaths.handle(pid?));
-            let living = handles.filter(|handle| handle.is_alive() && (!ends_ranks || handle.signal(Signal::KILL)));
+            let living = handles.filter(|it| it.ending().is_none() && (!ends_ranks || it.signal(Signal::KILL)));
             let has_outlived = living.count() > 0;
             if has_outlived {
                 let name = self.tree.members.get(&rank.pid).map(|member| member.name.clone()).unwrap_or_default();
@@ -55,7 +55,8 @@ impl Leftovers<'_> {
                 report.facts.node.leftovers.push(leftover);
             }
             if ends_ranks || !has_outlived {
-                rank.status.exit = Some(if has_outlived { Exit::Signal(libc::SIGKILL) } else { Exit::Unknown });
+                let own_exit = || self.deaths.handle(rank.pid).map_or(Exit::Unknown, Handle::exit);
+                rank.status.exit = Some(if has_outlived { Exit::Signal(libc::SIGKILL) } else { own_exit() });
                 rank.ended.get_or_insert_with(now);
             }
         }
@@ -121,10 +122,9 @@ impl Leftovers<'_> {
                     report.ranks.iter().any(carries) && !self.has_twin() && !is_launched()
                 }
             };
-            belongs
-                .then(|| Handle::open(pid).filter(|handle| handle.birth == stat.starttime))
-                .flatten()
-                .map(|handle| (handle, stat))
+            // A large process takes seconds from its end until it is a zombie.
+            let is_running = |handle: &Handle| handle.birth == stat.starttime && handle.ending().is_none();
+            Some((belongs.then(|| Handle::open(pid).filter(is_running))??, stat))
         };
         all_pids().into_iter().filter_map(descendant).collect()
     }
