@@ -100,10 +100,16 @@ impl Notices {
         for (pid, before) in self.sockets.clone() {
             let watch = |socket| inotify::add_watch(&self.inotify, socket, WatchFlags::CLOSE_WRITE).ok();
             let Some(watch) = attachments::last_socket(pid).and_then(watch) else { continue };
-            self.release(pid, |held| Some(held) == before && held != watch);
-            self.hold(watch, pid);
-            self.sockets.insert(pid, Some(watch));
+            if before != Some(watch) {
+                self.release(pid, |held| Some(held) == before);
+                self.hold(watch, pid);
+                self.sockets.insert(pid, Some(watch));
+            }
         }
+    }
+
+    pub fn watches_a_process(&self) -> bool {
+        !self.sockets.is_empty()
     }
 
     pub fn forget(&mut self, pid: Pid) {

@@ -52,7 +52,7 @@ pub struct Deaths {
     notices: Option<Notices>,
     /// `Some` once a process has no pidfd.
     polled: Option<Polled>,
-    /// `Some` once a process's files are watched.
+    /// `Some` while a process's files are watched.
     socket_rounds: Option<SocketRounds>,
     latest: Micros,
     signals: Option<Signals>,
@@ -225,6 +225,7 @@ impl Deaths {
     fn take_death(&mut self, pid: Pid, exit: Exit, lag: Duration) -> Option<Death> {
         self.handles.remove(&pid)?;
         self.notices.iter_mut().for_each(|notices| notices.forget(pid));
+        self.socket_rounds.take_if(|_| !self.notices.as_ref().is_some_and(Notices::watches_a_process));
         self.latest = now().max(self.latest + 1);
         let was_signalled = self.signals.filter(|_| lag.is_zero()).and_then(|signals| signals.precede(self.latest));
         Some(Death { pid, exit, at: self.latest, lag: lag.as_micros() as Micros, was_signalled })
