@@ -41,8 +41,8 @@ while not MPI.COMM_WORLD.bcast(os.path.exists('stop')):\n    smooth()\n    MPI.C
     let launch = "OMPI_MCA_btl=self,tcp srun -N2 -n2 --mpi=pmix /usr/bin/python3 smooth.py";
     let named = r#"any(.functions[]?; .name == "smooth") and any(.calls[]?; .at // "" | test("smooth.py:"))"#;
     run_until(&cluster, launch, named);
-    let rank = cluster.json("mpi-check show --json")["steps"][0]["ranks"][0].clone();
-    assert!(rank["written_bytes"].as_u64().unwrap() < 8 << 20, "{rank:#}");
+    let ranks = cluster.json("mpi-check show --json")["steps"][0]["ranks"].clone();
+    assert!(ranks[0]["written_bytes"].as_u64().is_some_and(|bytes| bytes < 8 << 20), "{ranks:#}");
 }
 
 #[test]

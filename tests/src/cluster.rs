@@ -128,7 +128,10 @@ impl Cluster {
     fn print_logs(&self) {
         for log in fs::read_dir(self.path("log")).into_iter().flatten().flatten() {
             let text = fs::read_to_string(log.path()).unwrap_or_default();
-            let notable = text.lines().filter(|line| ["error", "fatal", "mpi-check"].iter().any(|w| line.contains(w)));
+            let has_any = |line: &str, words: &[&str]| words.iter().any(|word| line.contains(word));
+            // Every new controller misses its saved state.
+            let lines = text.lines().filter(|line| !has_any(line, &["state file", "state save file"]));
+            let notable = lines.filter(|line| has_any(line, &["error", "fatal", "mpi-check"]));
             notable.take(20).for_each(|line| eprintln!("{}: {line}", log.file_name().display()));
         }
     }
