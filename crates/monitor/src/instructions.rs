@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use mpi_check_host::process::Pid;
 use mpi_check_host::user;
 use mpi_check_model::Environment;
 use mpi_check_model::config::Config;
 use mpi_check_model::logged::Logged;
-use mpi_check_model::record::{Address, Job, LAUNCHER_STEP, StepKey};
+use mpi_check_model::record::{Address, Job, StepKey};
 use mpi_check_protocol::{Choice, Mode, SUBMITTED_VARIABLE};
 use serde::{Deserialize, Serialize};
 
@@ -111,11 +110,6 @@ pub fn slurm_key(environment: &Environment, job: &str, step: &str) -> StepKey {
         restart: number("SLURM_RESTART_COUNT").unwrap_or(0) as u32,
         step: step.to_owned(),
     }
-}
-
-/// The batch step's watcher and the launcher's own sruns each come to this name by themselves.
-pub fn launcher_step(launcher: Pid, birth: u64) -> String {
-    format!("{LAUNCHER_STEP}{birth}-{launcher}")
 }
 
 pub fn slurm_job(environment: &Environment) -> Job {

@@ -94,7 +94,7 @@ impl Requeuer {
             let runs = earlier.get_or_init(|| runs);
             let opening = requeue::opening_lines(key.job_name(), runs);
             let is_wanted = is_asked || matches!(runs.last(), Some(EarlierRun::Requeued(_)));
-            output.iter().filter(|_| is_wanted).for_each(|output| output.append(&lines::prefixed(&opening)));
+            lines::say_in(output.as_ref().filter(|_| is_wanted), &opening);
             Ok(())
         });
         if is_asked {
@@ -104,7 +104,7 @@ impl Requeuer {
 
     /// Straight to the job's output. A requeue kills every srun, and with it a line that its supervisor has yet to print.
     pub fn say(&self, line: String) {
-        self.output.iter().for_each(|output| output.append(&lines::prefixed(std::slice::from_ref(&line))));
+        lines::say_in(self.output.as_ref(), &[line]);
     }
 
     pub fn note_running(&self, step: &str) {

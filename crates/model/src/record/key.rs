@@ -26,7 +26,11 @@ pub struct StepKey {
 }
 
 impl StepKey {
-    /// A launch by `mpirun` is named after that process's birth and pid.
+    /// The step of a launch by `mpirun`. The script's watcher and the launcher's own sruns each come to it by themselves.
+    pub fn launcher_step(pid: u32, birth: u64) -> String {
+        format!("{LAUNCHER_STEP}{birth}-{pid}")
+    }
+
     pub fn launcher_pid(&self) -> Option<u32> {
         self.step.strip_prefix(LAUNCHER_STEP)?.rsplit_once('-')?.1.parse().ok()
     }

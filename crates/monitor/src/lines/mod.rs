@@ -5,6 +5,7 @@ pub mod verdict;
 
 use std::io::{self, Write};
 
+use mpi_check_host::process::output::JobOutput;
 use mpi_check_model::text::{MARK, printable};
 
 pub const NO_HEADROOM: &str = "this launch is not checked, as you are near your limit on processes (ulimit -u)";
@@ -21,4 +22,8 @@ pub fn prefixed(lines: &[String]) -> String {
 pub fn say(lines: &[String]) {
     // There is nowhere left to report a failure to print.
     let _ = io::stderr().write_all(prefixed(lines).as_bytes());
+}
+
+pub fn say_in(output: Option<&JobOutput>, lines: &[String]) {
+    output.into_iter().for_each(|output| output.append(&prefixed(lines)));
 }

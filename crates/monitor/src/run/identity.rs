@@ -20,7 +20,7 @@ const LONGEST_JOB: u64 = 14 * 24 * 3600;
 pub fn of_launch(environment: &Environment, config: &Config, by_srun: bool) -> (StepKey, Job) {
     let variable = |name: &str| environment.get(name).filter(|value| !value.is_empty()).cloned();
     let own = std::process::id();
-    let step = instructions::launcher_step(own, process::stat(own).map_or(0, |stat| stat.starttime));
+    let step = StepKey::launcher_step(own, process::stat(own).map_or(0, |stat| stat.starttime));
     let local = StepKey { cluster: NO_CLUSTER.into(), step: step.clone(), ..StepKey::default() };
     let under = |scheduler: &str, name: &str, queue: &str| Job {
         scheduler: Some(scheduler.into()),

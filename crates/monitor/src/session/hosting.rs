@@ -146,7 +146,7 @@ impl Host {
             let send =
                 |to: &Arc<UnixStream>| channel::send(&**to, &FromHost::Say(lines.to_vec()), SEND_TIMEOUT).is_ok();
             if !lines.is_empty() && !listener.iter().any(send) {
-                output.iter().for_each(|output| output.append(&lines::prefixed(lines)));
+                lines::say_in(output.as_ref(), lines);
             }
         };
         // A script may also start jobs of its own.

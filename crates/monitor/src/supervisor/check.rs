@@ -66,8 +66,7 @@ fn instruct(request: &LaunchRequest, preflight: &Preflight, choice: Choice, laun
         (_, Some(_)) => instructions::slurm_key(environment, "", ""),
         (_, None) => StepKey { submitted: now() / SECOND, ..StepKey::default() },
     };
-    key.step
-        .extend(launcher.map(|launcher| instructions::launcher_step(launcher.pid.cast_unsigned(), launcher.starttime)));
+    key.step.extend(launcher.map(|launcher| StepKey::launcher_step(launcher.pid.cast_unsigned(), launcher.starttime)));
     let has_own_jobs = outer.is_none() || environment.contains_key("SLURM_HET_SIZE");
     // The launches that each copy of a launcher starts cannot know of the others.
     let repeats_launcher = || preflight.problems_here().iter().any(|seen| seen.code == Code::LauncherUnderSrun);

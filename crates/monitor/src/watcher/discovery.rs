@@ -30,7 +30,7 @@ use super::report::{Launcher, Report};
 use super::reports::{OWN, Reports};
 use super::tree::{Next, Place, Tree};
 use super::workers::NewWorker;
-use crate::instructions::{self, Tasks};
+use crate::instructions::Tasks;
 use crate::lines::NO_HEADROOM;
 use crate::session::{Plan, Sources};
 use crate::setup::predict_running;
@@ -170,7 +170,7 @@ impl Scan<'_, '_> {
     fn start_launch(&mut self, owner: RankId, stat: &Stat, process: &Process, has_workers: bool) -> Result<usize> {
         let (pid, assignment, own) = (stat.pid.cast_unsigned(), self.assignment, &self.reports[OWN]);
         ensure!(headroom::has_room(process::limits(process).get("processes").copied()), NO_HEADROOM);
-        let key = StepKey { step: instructions::launcher_step(pid, stat.starttime), ..own.facts.header.key.clone() };
+        let key = StepKey { step: StepKey::launcher_step(pid, stat.starttime), ..own.facts.header.key.clone() };
         let header = Header {
             mode: assignment.mode,
             slurm_steps: vec![own.facts.header.key.step.clone()],
