@@ -126,7 +126,7 @@ fn a_step_that_ends_while_stacks_are_asked_for_gets_its_verdict() {
     let job = cluster.spawn(format!("{} {} segv 3", OMPI4.srun(), OMPI4.faults()));
     job.wait_for("Segmentation fault");
     let (id, signals) = (cluster.last_job(), "[.steps[0].ranks[].signal] == [null, null, null, 11]");
-    cluster.wait_until(format!("mpi-check show {id} --json | jq -e '{signals}'"));
+    cluster.wait_for_json(format!("mpi-check show {id} --json"), signals);
     cluster.run(format!("kill -STOP $({})", helpers(&cluster, "watch"))).succeeds();
     job.wait_for("leads to Sample(Suspicion)");
     cluster.run(format!("scancel {id}.0"));

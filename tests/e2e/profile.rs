@@ -6,9 +6,8 @@ use mpi_check_tests::*;
 /// profile of which the jq filter is true.
 fn run_until(cluster: &Cluster, launch: &str, filter: &str) -> String {
     let running = cluster.spawn(format!("rm -f stop; OMPI_MCA_mpi_yield_when_idle=1 {launch}"));
-    cluster.wait_until(format!(
-        "sleep 1; mpi-check explain $(squeue -ho %i) --json | jq -e '.profile | .samples > 40 and {filter}'"
-    ));
+    let has_profile = format!(".profile | .samples > 40 and {filter}");
+    cluster.wait_for_json("sleep 1; mpi-check explain $(squeue -ho %i) --json", &has_profile);
     cluster.run("touch stop");
     running.wait().succeeds().says_nothing();
     cluster.last_job()
@@ -71,9 +70,7 @@ fn show_has_the_profile_of_a_running_step_whether_or_not_its_reports_are_gathere
     for config in ["", "gather_from = 1"] {
         let cluster = Cluster::with().nodes(1).config(config).start();
         let running = cluster.spawn(format!("srun --mpi=pmix {program} 0 10 0"));
-        cluster.wait_until(
-            "sleep 1; mpi-check show --json | jq -en 'input.steps[0] | .running and .profile.samples > 25'",
-        );
+        cluster.wait_for_json("sleep 1; mpi-check show --json", ".steps[0] | .running and .profile.samples > 25");
         cluster.run("touch stop");
         running.wait().succeeds().says_nothing();
     }

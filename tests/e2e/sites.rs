@@ -28,10 +28,8 @@ fn a_job_in_a_hidden_partition_runs_and_a_suspended_one_is_answered() {
     let job = cluster.sbatch("-p secret -N2", format!("srun --mpi=pmix /usr/bin/python3 -c \"{nap}\""));
     job.wait_for("up");
     let explain = format!("mpi-check explain {} --json", job.id);
-    cluster.wait_until(format!(
-        "mpi-check show {} --json | jq -e '.steps[0] | .running and (.nodes | length) == 2'",
-        job.id
-    ));
+    cluster
+        .wait_for_json(format!("mpi-check show {} --json", job.id), ".steps[0] | .running and (.nodes | length) == 2");
     cluster.admin("login", format!("scontrol suspend {}", job.id));
     cluster.wait_until("test $(pgrep -r T,D -fc 'python3 -c from') -ge 2");
     let verdict = cluster.shell(explain).timeout(15).run().json();

@@ -62,6 +62,13 @@ impl Cluster {
         last
     }
 
+    /// Repeats a line until it prints JSON of which the jq filter is true.
+    #[track_caller]
+    pub fn wait_for_json(&self, line: impl Into<String>, filter: &str) {
+        // Without `input`, jq 1.6 succeeds on a line that printed nothing.
+        self.wait_until(format!("{} | jq -en 'input | {filter}'", line.into()));
+    }
+
     /// Waits until no job is queued, running or completing.
     #[track_caller]
     pub fn wait_until_idle(&self) {

@@ -98,7 +98,5 @@ pub fn start_waiting<'a>(cluster: &'a Cluster, line: &str) -> Background<'a> {
 
 #[track_caller]
 fn wait_for_parts(cluster: &Cluster, job: &str) {
-    cluster.wait_until(format!(
-        "set -o pipefail; mpi-check show {job} --json | jq -e '[.steps[] | select(.running and (.nodes | length) == 2)] != []'"
-    ));
+    cluster.wait_for_json(format!("mpi-check show {job} --json"), "any(.steps[]; .running and (.nodes | length) == 2)");
 }
