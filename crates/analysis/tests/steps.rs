@@ -7,7 +7,7 @@ use mpi_check_model::frame::Frame;
 use mpi_check_model::launch::Basis;
 use mpi_check_model::program::{MpiStack, Program};
 use mpi_check_model::record::{
-    ClockOffset, Ending, Exit, Group, Life, Node, RankReport, RankStatus, Record, Setup, StepKey,
+    ClockOffset, Ending, Exit, Group, Life, Node, RankReport, RankStatus, Record, Setup, StepKey, Stop,
 };
 use mpi_check_model::sample::{RankGroup, Sample, Thread, Wakers};
 use mpi_check_model::verdict::{Outcome, Verdict};
@@ -88,6 +88,32 @@ fn samples_of_a_wait_that_has_ended_blame_no_rank_that_then_finished() {
         let cause = verdict(&Record { samples: vec![sample], ..unsampled.clone() }).cause;
         assert_eq!(cause, verdict(&unsampled).cause, "{last:?}");
         assert_eq!(cause.unwrap().rank, Some(2), "{last:?}");
+    }
+}
+
+#[test]
+fn a_launcher_that_hangs_after_its_ranks_have_ended_changes_no_blame() {
+    let ranks = [
+        (Exit::Code(14), 2064, ""),
+        (Exit::Signal(15), 2091, ""),
+        (Exit::Code(0), 2000, ""),
+        (Exit::Code(14), 2110, ""),
+    ];
+    let mut step = under_mpirun(step(&ranks, 14), "[n0:00000] *** An error occurred in Socket closed\n");
+    step.setups[0].program.mpi = Some(MpiStack { family: "openmpi".into(), ..MpiStack::default() });
+    assert_cause(&step, "exit-without-finalize", Some(2));
+    let (at, exit) = (23_000 * MILLISECOND, Some(Exit::Unknown));
+    step.ending = Some(Ending { at, exit, stopped: Some(Stop::Stuck), stopped_at: Some(at), ..Ending::default() });
+    assert_cause(&step, "exit-without-finalize", Some(2));
+}
+
+#[test]
+fn sigterm_under_a_launcher_is_a_cause_only_before_the_first_victim() {
+    for (terminated, is_cause) in [(2030, true), (2090, false)] {
+        let mut step = under_mpirun(step(&[(Exit::Code(14), 2060, ""), (Exit::Signal(15), terminated, "")], 14), "");
+        step.setups[0].program.mpi = Some(MpiStack { family: "openmpi".into(), ..MpiStack::default() });
+        let cause = verdict(&step).cause.unwrap();
+        assert_eq!(cause.rank == Some(1), is_cause, "{cause:#?}");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mpi_check_model::record::{ClockOffset, Exit, Group, Node, Record, SchedulerView, Stop};
+use mpi_check_model::record::{ClockOffset, Ending, Exit, Group, Node, Record, SchedulerView, Stop};
 use mpi_check_model::{Micros, SECOND};
 
 /// How much longer a large rank takes to die.
@@ -19,6 +19,7 @@ pub enum Perturbation {
     UnknownExit { rank: u32 },
     MissingNode { node: String },
     LaterCancel { with_network_warning: bool },
+    HungLauncher,
 }
 
 use Perturbation::*;
@@ -29,7 +30,7 @@ impl Perturbation {
         let groups = || steps.iter().flat_map(Record::groups);
         let nodes: BTreeSet<&String> = groups().map(|(node, _)| &node.name).collect();
         let ranks: BTreeSet<u32> = groups().filter_map(|(_, group)| group.ranks.first()).collect();
-        let mut all = vec![UnknownExits { of_launcher: false }, UnknownExits { of_launcher: true }];
+        let mut all = vec![UnknownExits { of_launcher: false }, UnknownExits { of_launcher: true }, HungLauncher];
         all.extend([false, true].map(|with_network_warning| LaterCancel { with_network_warning }));
         for &node in &nodes {
             let clock = |(ms, is_measured): (i64, bool)| Clock { node: node.clone(), ahead: ms * 1000, is_measured };
@@ -48,7 +49,7 @@ impl Perturbation {
     }
 
     pub fn hides_exits(&self) -> bool {
-        matches!(self, UnknownExits { .. } | UnknownExit { .. })
+        matches!(self, UnknownExits { .. } | UnknownExit { .. } | HungLauncher)
     }
 
     pub fn apply(&self, mut step: Record) -> Record {
@@ -64,6 +65,7 @@ impl Perturbation {
             UnknownExit { rank } => groups(&mut step).filter(|group| group.ranks.contains(rank)).for_each(hide_exit),
             MissingNode { ref node } => remove_node(&mut step, node),
             LaterCancel { with_network_warning } => cancel_later(&mut step, with_network_warning),
+            HungLauncher => hang_launcher(&mut step),
         }
         step
     }
@@ -154,6 +156,17 @@ fn cancel_later(step: &mut Record, with_network_warning: bool) {
     }
     if has_launcher {
         step.launcher_output += &format!("\n{line}\n{warning}");
+    }
+}
+
+/// The launcher of failed ranks never returns, so that mpi-check ends it.
+fn hang_launcher(step: &mut Record) {
+    let has_failed = step.header.launch.launcher.is_some() && step.has_failed_rank();
+    let is_untouched = step.nodes.iter().all(|node| node.complete && node.slurm_messages.is_empty());
+    let has_returned = |ending: &&mut Ending| ending.stopped.is_none() && ending.interrupted_by.is_none();
+    if let Some(ending) = step.ending.as_mut().filter(has_returned).filter(|_| has_failed && is_untouched) {
+        ending.at += 20 * SECOND;
+        (ending.exit, ending.stopped, ending.stopped_at) = (Some(Exit::Unknown), Some(Stop::Stuck), Some(ending.at));
     }
 }
 

@@ -20,9 +20,9 @@ pub fn first<'s, 'a>(parsed: &'s ParsedStep<'a>, candidates: &[&'s RankGroup<'a>
     // Whatever a victim reacted to, it was no kill that came later.
     let first_victim = parsed.groups.iter().filter(|group| group.is_victim()).find_map(RankGroup::died);
     let is_late = |group: &RankGroup| {
-        // Under `srun -K`, Slurm answers the victim's own exit with SIGTERM at once.
-        let may_be_slurms = group.end == End::Killed(signal::TERMINATE) && parsed.phase(group) > Some(Phase::Before);
-        let margin = if may_be_slurms { 0 } else { TOGETHER };
+        // A launcher answers the victim's own exit with SIGTERM at once, as does Slurm under `srun -K`.
+        let may_be_answered = parsed.has_launcher() || parsed.phase(group) > Some(Phase::Before);
+        let margin = if may_be_answered && group.end == End::Killed(signal::TERMINATE) { 0 } else { TOGETHER };
         first_victim.zip(group.died()).is_some_and(|(a, b)| a.probably_leads(b, margin))
     };
     silent.retain(|group| parsed.is_named(&group.recorded.ranks) || !is_late(group));
@@ -115,9 +115,8 @@ fn by_order<'s, 'a>(parsed: &'s ParsedStep<'a>, silent: &[&'s RankGroup<'a>]) ->
 /// The ranks among these groups that may have died first.
 fn one_of<'s, 'a>(groups: &[&'s RankGroup<'a>], margin: u64, confidence: Confidence) -> Option<Culprit<'s, 'a>> {
     // One node's deaths are in order even where the nodes' are not.
-    let first_of = |group: &&RankGroup<'a>| time::earliest(&Vec::from_iter(group.deaths()), 0, |(time, _)| time);
-    let deaths = time::earliest(&Vec::from_iter(groups.iter().flat_map(first_of)), margin, |(time, _)| time);
-    let ranks: RankSet = deaths.iter().map(|(_, rank)| *rank).collect();
+    let leaders = || groups.iter().flat_map(|&group| time::earliest(move || group.deaths(), 0));
+    let ranks: RankSet = time::earliest(leaders, margin).map(|(_, rank)| rank).collect();
     let groups =
         groups.iter().copied().filter(|group| group.death.is_some_and(|death| ranks.contains(death.rank))).collect();
     Some(Culprit { is_one_of: ranks.len() > 1, ranks, ..Culprit::of(groups, confidence)? })

@@ -134,13 +134,13 @@ impl Death<'_> {
     }
 }
 
-/// Those that no other one precedes for sure, the probable first one first.
-pub fn earliest<'a, T: Copy>(events: &[T], margin: Micros, time: impl Fn(T) -> Time<'a>) -> Vec<T> {
-    let mut events = events.to_vec();
-    events.sort_by_key(|&event| time(event).at);
-    let Some(first) = events.first().map(|&event| time(event)) else { return events };
-    events.retain(|&event| first.leads(time(event), margin) != Lead::Proven);
-    events
+/// The deaths that no other one precedes for sure. They are gone through twice, as a million would fill much memory.
+pub fn earliest<'a, Deaths: Iterator<Item = (Time<'a>, u32)>>(
+    deaths: impl Fn() -> Deaths,
+    margin: Micros,
+) -> impl Iterator<Item = (Time<'a>, u32)> {
+    let first = deaths().map(|(time, _)| time).min_by_key(|time| time.at);
+    deaths().filter(move |&(time, _)| first.is_some_and(|first| first.leads(time, margin) != Lead::Proven))
 }
 
 #[cfg(test)]
@@ -166,6 +166,7 @@ mod tests {
     #[test]
     fn deaths_that_one_poll_has_found_are_in_no_order() {
         let polled = Node { end_lag: SECOND / 4, ..node("a", Some(0)) };
-        assert_eq!(earliest(&[900_000, 1_000, 1_001], 0, |at| Time::of_death(&polled, at)), [1_000, 1_001]);
+        let deaths = || [900_000, 1_000, 1_001].into_iter().map(|at| Time::of_death(&polled, at)).zip(0..);
+        assert_eq!(Vec::from_iter(earliest(deaths, 0).map(|(_, rank)| rank)), [1, 2]);
     }
 }

@@ -32,7 +32,7 @@ pub struct Timeline<'a> {
     /// The rank whose lost connection made Slurm's PMIx plugin end the step.
     pub lost_rank: Option<u32>,
     pub request: Option<KillRequest<'a>>,
-    /// When mpi-check itself had the step killed.
+    /// When mpi-check itself had the step killed, unless only its launcher was left by then.
     pub stop: Option<Time<'a>>,
     /// The first of all deaths followed Slurm's signal, which then explains the peers that the others have lost.
     pub began_with_slurms_kill: bool,
@@ -57,12 +57,13 @@ impl<'a> Timeline<'a> {
         let lost = said(&|seen| seen.code == Code::ExitWithoutFinalize)
             .filter(|&lost| announced.is_none_or(|announced| lost < announced));
         let time = |index: usize| sources.slurm[index].0.delivered();
+        let stop = sources.step.ending.as_ref().and_then(|ending| ending.stopped_at).map(Time::of_session);
         let mut timeline = Timeline {
             teardown: announced.map(time).or_else(|| sources.unannounced_teardown()),
             teardown_for_failure: for_failure.map(|announced| time(lost.unwrap_or(announced))),
             lost_rank: lost.and_then(|lost| sources.slurm[lost].1.ranks.only()),
             request: None,
-            stop: sources.step.ending.as_ref().and_then(|ending| ending.stopped_at).map(Time::of_session),
+            stop: stop.filter(|&stop| !sources.had_ended_by(stop)),
             began_with_slurms_kill: sources.began_with_slurms_kill(),
         };
         let stated = sources.stated_request(timeline.teardown).filter(|it| !sources.came_too_late(it, &timeline));
@@ -215,10 +216,14 @@ impl<'a> Sources<'_, 'a> {
 
     /// Whether the step was over by then, or was being killed already.
     fn came_too_late(&self, request: &KillRequest, timeline: &Timeline) -> bool {
-        let is_before = |time: Time| time.probably_leads(request.time, 0);
-        let has_ended = |group: &RankGroup| group.death.is_some() && group.deaths().all(|(time, _)| is_before(time));
-        timeline.teardown.is_some_and(is_before)
-            || (self.step.nodes_have_finished() && self.groups.iter().all(has_ended))
+        timeline.teardown.is_some_and(|teardown| teardown.probably_leads(request.time, 0))
+            || self.had_ended_by(request.time)
+    }
+
+    fn had_ended_by(&self, time: Time) -> bool {
+        let is_before = |(death, _): (Time, u32)| death.probably_leads(time, 0);
+        let has_ended = |group: &RankGroup| group.death.is_some() && group.deaths().all(is_before);
+        self.step.nodes_have_finished() && self.groups.iter().all(has_ended)
     }
 }
 
