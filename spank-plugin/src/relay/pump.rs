@@ -1,6 +1,6 @@
 //! The thread that serves all taps of a node.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
@@ -8,12 +8,13 @@ use std::{io, mem, ptr};
 use mpi_check_protocol::channel::Sender;
 use mpi_check_protocol::{Stream, socket};
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::FileType;
-use rustix::fs::OFlags;
+use rustix::fs::{FileType, FsWord, OFlags};
 use rustix::stdio;
 
 use super::tap::Tap;
 
+/// The file system of the pipes that have no name.
+const PIPEFS_MAGIC: FsWord = 0x5049_5045;
 /// The default capacity of a pipe.
 const CHUNK: usize = 65536;
 /// How long one ended task's tails may hold up the output of the others.
@@ -115,6 +116,9 @@ fn flush(taps: &mut [Tap], watcher: &Sender, buffer: &mut [u8]) {
     }
 }
 
-pub fn is_pipe(descriptor: impl std::os::fd::AsFd) -> bool {
-    rustix::fs::fstat(descriptor).is_ok_and(|status| FileType::from_raw_mode(status.st_mode) == FileType::Fifo)
+/// A named pipe does not count. Slurm does not wait for its reader, so what we still held would be lost with the step.
+pub fn is_pipe(descriptor: impl AsFd) -> bool {
+    // `fstat` comes first, to spare the servers of an output file a `statfs` from every task.
+    rustix::fs::fstat(&descriptor).is_ok_and(|status| FileType::from_raw_mode(status.st_mode) == FileType::Fifo)
+        && rustix::fs::fstatfs(descriptor).is_ok_and(|file_system| file_system.f_type == PIPEFS_MAGIC)
 }

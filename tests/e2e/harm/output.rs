@@ -38,10 +38,27 @@ fn a_reader_that_closes_the_pipe_or_stalls() {
         "srun seq 3000000 2>/dev/null | head -n 1; echo ${PIPESTATUS[*]}",
         "srun sh -c 'seq 3000000 >&2' 2>&1 | head -n 1; echo ${PIPESTATUS[*]}",
         "srun head -c 20000000 /dev/zero | (sleep 3; cksum); echo ${PIPESTATUS[*]}",
-        // The task is over long before its output is read.
-        "srun sh -c 'seq 100000 >&2' 2>&1 | (sleep 3; cksum); echo ${PIPESTATUS[*]}",
+        // The task is over long before its output is read. Of much more, Slurm 22.05 itself sometimes loses the end.
+        "srun sh -c 'seq 20000 >&2' 2>&1 | (sleep 3; cksum); echo ${PIPESTATUS[*]}",
     ];
     Baseline::of(&cluster, &lines).holds("reader", 0);
+    assert_nothing_is_left(&cluster);
+}
+
+/// The output is more than one pipe holds, and less than two do.
+#[test]
+fn a_slow_reader_of_a_named_pipe_gets_everything() {
+    let cluster = Cluster::start();
+    cluster.run("mkfifo named.0").succeeds();
+    let whole = cluster.run("seq 15000 | cksum");
+    for launch in [
+        "srun -o named.%t seq 15000",
+        "srun -e named.%t sh -c 'seq 15000 >&2'",
+        "sbatch -Q -o named.0 --wrap 'seq 15000'",
+    ] {
+        let ran = cluster.run(format!("{launch} & (sleep 3; cksum) <named.0; wait $!"));
+        assert_eq!(ran.succeeds().stdout, whole.succeeds().stdout, "{ran}");
+    }
     assert_nothing_is_left(&cluster);
 }
 
