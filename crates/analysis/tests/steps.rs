@@ -6,6 +6,7 @@ use mpi_check_model::config::Config;
 use mpi_check_model::frame::Frame;
 use mpi_check_model::launch::Basis;
 use mpi_check_model::program::{MpiStack, Program};
+use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::{
     ClockOffset, Ending, Exit, Group, Life, Node, RankReport, RankStatus, Record, Setup, StepKey, Stop,
 };
@@ -66,8 +67,8 @@ fn a_crash_is_the_cause_although_its_victims_clocks_are_behind() {
     );
 }
 
-#[test]
-fn samples_of_a_wait_that_has_ended_blame_no_rank_that_then_finished() {
+fn waiting_in_a_barrier(ranks: &str, millisecond: u64) -> Sample {
+    let ranks: RankSet = ranks.parse().unwrap();
     let frame = |function: &str, module: &str| Frame {
         function: Some(function.into()),
         module: Some(module.into()),
@@ -75,17 +76,21 @@ fn samples_of_a_wait_that_has_ended_blame_no_rank_that_then_finished() {
     };
     let frames = vec![frame("MPI_Barrier", "/lib/libmpi.so.40"), frame("main", "/app")];
     let waiting = RankGroup {
-        ranks: "0-2".parse().unwrap(),
-        nodes: ["n0", "n1", "n2"].map(String::from).into(),
+        nodes: ranks.iter().map(|rank| format!("n{rank}")).collect(),
+        ranks,
         threads: vec![Thread { frames, has_breakpoint: true, is_confirmed: true, ..Thread::default() }],
         still_for: 500 * MILLISECOND,
         wakers: Some(Wakers::default()),
         ..RankGroup::default()
     };
+    Sample { taken: millisecond * MILLISECOND, groups: vec![waiting], ..Sample::default() }
+}
+
+#[test]
+fn samples_of_a_wait_that_has_ended_blame_no_rank_that_then_finished() {
     for last in [Exit::Signal(9), Exit::Unknown, Exit::Code(1)] {
         let unsampled = step(&[(Exit::Code(0), 5000, ""), (Exit::Code(0), 5000, ""), (last, 5010, "")], 1);
-        let sample = Sample { taken: 1000 * MILLISECOND, groups: vec![waiting.clone()], ..Sample::default() };
-        let cause = verdict(&Record { samples: vec![sample], ..unsampled.clone() }).cause;
+        let cause = verdict(&Record { samples: vec![waiting_in_a_barrier("0-2", 1000)], ..unsampled.clone() }).cause;
         assert_eq!(cause, verdict(&unsampled).cause, "{last:?}");
         assert_eq!(cause.unwrap().rank, Some(2), "{last:?}");
     }
@@ -105,6 +110,21 @@ fn a_launcher_that_hangs_after_its_ranks_have_ended_changes_no_blame() {
     let (at, exit) = (23_000 * MILLISECOND, Some(Exit::Unknown));
     step.ending = Some(Ending { at, exit, stopped: Some(Stop::Stuck), stopped_at: Some(at), ..Ending::default() });
     assert_cause(&step, "exit-without-finalize", Some(2));
+}
+
+/// MPICH 3 exits with 0 when it loses its peers.
+#[test]
+fn a_rank_that_ends_for_its_peers_before_our_kill_reaches_its_node_is_not_blamed() {
+    let ranks = [(KILL, 5010, ""), (Exit::Code(0), 5040, ""), (Exit::Code(0), 2000, "")];
+    let mut step = step(&ranks, 137);
+    for (node, was_signalled) in step.nodes.iter_mut().zip([true, false, false]) {
+        node.signalled_first = Some(was_signalled);
+    }
+    step.samples = vec![waiting_in_a_barrier("0-1", 4900)];
+    let ending = step.ending.as_mut().unwrap();
+    (ending.stopped, ending.stopped_at) = (Some(Stop::Stuck), Some(5000 * MILLISECOND));
+    assert_cause(&step, "exit-without-finalize", Some(2));
+    assert_eq!(verdict(&step).cause.unwrap().ranks.to_string(), "2");
 }
 
 #[test]

@@ -78,12 +78,20 @@ impl<'a> Timeline<'a> {
 
     /// Where a group's first death stands to that. `None` if there was none.
     pub fn order_to_request(&self, group: &RankGroup) -> Option<Order> {
-        Some(group.order_to(self.first_request()?))
+        Some(self.order(group, self.first_request()?))
     }
 
     /// The same for whatever had Slurm kill the ranks.
     pub fn order_to_teardown(&self, group: &RankGroup) -> Option<Order> {
-        self.teardown.map(|teardown| group.order_to(teardown)).or_else(|| self.order_to_request(group))
+        self.teardown.map(|teardown| self.order(group, teardown)).or_else(|| self.order_to_request(group))
+    }
+
+    /// We stop a step for what has happened by then. A later death is fallout, even before the kill reaches its node.
+    fn order(&self, group: &RankGroup, event: Time) -> Order {
+        match self.stop.zip(group.died()).map(|(stop, died)| stop.leads(died, 0)) {
+            Some(Lead::Proven) => Order { phase: Phase::After, is_proven: true },
+            _ => group.order_to(event),
+        }
     }
 
     pub fn was_requested(&self) -> bool {
