@@ -1,6 +1,6 @@
 //! Verdicts on simulated records, some with the times of real runs, for races that the lab cannot produce at will.
 
-use mpi_check_analysis::diagnose::{JudgedStep, explain_job, explain_step};
+use mpi_check_analysis::diagnose::{JudgedStep, Standstill, explain_job, explain_step, standstill};
 use mpi_check_analysis::logs::Signatures;
 use mpi_check_model::config::Config;
 use mpi_check_model::frame::Frame;
@@ -68,13 +68,17 @@ fn a_crash_is_the_cause_although_its_victims_clocks_are_behind() {
 }
 
 fn waiting_in_a_barrier(ranks: &str, millisecond: u64) -> Sample {
+    waiting_in("MPI_Barrier", "/lib/libmpi.so.40", ranks, millisecond)
+}
+
+fn waiting_in(call: &str, library: &str, ranks: &str, millisecond: u64) -> Sample {
     let ranks: RankSet = ranks.parse().unwrap();
     let frame = |function: &str, module: &str| Frame {
         function: Some(function.into()),
         module: Some(module.into()),
         ..Frame::default()
     };
-    let frames = vec![frame("MPI_Barrier", "/lib/libmpi.so.40"), frame("main", "/app")];
+    let frames = vec![frame(call, library), frame("main", "/app")];
     let waiting = RankGroup {
         nodes: ranks.iter().map(|rank| format!("n{rank}")).collect(),
         ranks,
@@ -110,6 +114,24 @@ fn a_launcher_that_hangs_after_its_ranks_have_ended_changes_no_blame() {
     let (at, exit) = (23_000 * MILLISECOND, Some(Exit::Unknown));
     step.ending = Some(Ending { at, exit, stopped: Some(Stop::Stuck), stopped_at: Some(at), ..Ending::default() });
     assert_cause(&step, "exit-without-finalize", Some(2));
+}
+
+#[test]
+fn a_rank_that_came_early_to_its_rendezvous_gets_the_time_to_try_again() {
+    let after = |seconds: u64, call: &str| {
+        let mut running = step(&[(KILL, 0, ""); 2], 0);
+        running.ending = None;
+        for node in &mut running.nodes {
+            (node.complete, node.groups[0].status.exit) = (false, None);
+        }
+        let mut sample = waiting_in(call, "/lib/libtorch_cpu.so", "0-1", 1000 * seconds);
+        (sample.hang_after, sample.groups[0].still_for) = (Some(3000 * MILLISECOND), 1000 * seconds * MILLISECOND);
+        running.samples = vec![sample];
+        standstill(&running, &Signatures::load(&Config::default()).unwrap())
+    };
+    assert_eq!(after(90, "c10d::detail::Socket::connect"), Standstill::Moving);
+    assert_eq!(after(100, "c10d::detail::Socket::connect"), Standstill::Waiting);
+    assert_eq!(after(90, "c10d::TCPStore::doWait"), Standstill::Waiting);
 }
 
 /// MPICH 3 exits with 0 when it loses its peers.

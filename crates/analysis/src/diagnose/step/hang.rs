@@ -10,12 +10,11 @@ use mpi_check_model::verdict::{Confidence, Evidence};
 use mpi_check_model::{SECOND, hostlist, text};
 
 use super::wait_graph::WaitGraph;
-use crate::stacks::{Activity, Assessment, Missing, Snapshot, StackGroup, assess};
+use crate::stacks::{Activity, Assessment, Missing, Snapshot, StackGroup};
 
-pub fn observe(step: &Record, snapshot: &Snapshot, is_running: bool) -> Option<Observation> {
+pub fn observe(step: &Record, snapshot: &Snapshot, assessment: Assessment, is_running: bool) -> Option<Observation> {
     let is_training = step.is_training();
-    let (hang, assessment) =
-        (Hang { snapshot, graph: WaitGraph::new(snapshot), is_training, is_running }, assess(snapshot));
+    let hang = Hang { snapshot, graph: WaitGraph::new(snapshot), is_training, is_running };
     let (code, confidence, summary) = match &assessment {
         Assessment::Deadlock(confidence) => hang.deadlock(*confidence),
         Assessment::Straggler { ranks, confidence } => hang.straggler(ranks, *confidence)?,

@@ -6,6 +6,7 @@ use mpi_check_model::program::Fit;
 use mpi_check_model::rankset::RankSet;
 use mpi_check_model::record::Record;
 use mpi_check_model::verdict::Confidence;
+use mpi_check_model::{Micros, SECOND};
 
 use super::group::{End, RankGroup, is_survivable};
 use super::hang;
@@ -13,8 +14,11 @@ use super::ranks::ParsedStep;
 use super::sampled::{all_are_stuck, dead_when_sampled, unseen_ranks};
 use crate::causes::{Property, weight};
 use crate::logs::Signatures;
-use crate::stacks;
 use crate::stacks::{Activity, Assessment, Doubt, Missing, Snapshot, StackGroup};
+use crate::{launch, stacks};
+
+/// A rank of PyTorch that came before the first one sleeps for up to 90 s until it tries again to connect.
+const LONG_RENDEZVOUS: Micros = 100 * SECOND;
 
 /// Why a running step deserves a sample of its stacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,7 +128,7 @@ fn judge_samples(step: &Record, signatures: &Signatures) -> Standstill {
     }
     // After an error, a standstill is told at once.
     let is_due = snapshot.is_overdue() || (suspicion == Some(Suspicion::PrintedError) && !may_be_meant);
-    match stacks::assess(&snapshot) {
+    match assess(step, &snapshot, signatures) {
         Assessment::Deadlock(Confidence::Certain) => Standstill::Hopeless,
         Assessment::Deadlock(Confidence::Likely) if is_due => Standstill::Waiting,
         Assessment::Straggler { confidence: Confidence::Likely, .. }
@@ -136,6 +140,20 @@ fn judge_samples(step: &Record, signatures: &Signatures) -> Standstill {
         }
         Assessment::Unknown => at_least_told(Standstill::Unknown),
         _ => at_least_told(Standstill::Moving),
+    }
+}
+
+/// What the stacks show, given that the ranks of a sound training launch may take a while to meet.
+fn assess(step: &Record, snapshot: &Snapshot, signatures: &Signatures) -> Assessment {
+    let may_yet_meet = || {
+        let prevents_meeting = |seen: &Observation| signatures.catalogue().has(seen.code, Property::PreventsMeeting);
+        snapshot.still_for() < LONG_RENDEZVOUS
+            && snapshot.groups.iter().any(|group| stacks::waits_to_meet(&group.frames))
+            && !launch::judge(&step.header.launch, &step.placements()).iter().any(prevents_meeting)
+    };
+    match stacks::assess(snapshot) {
+        Assessment::Deadlock(_) if may_yet_meet() => Assessment::Deadlock(Confidence::Possible),
+        found => found,
     }
 }
 
@@ -178,5 +196,5 @@ pub fn outlasts_a_pause(parsed: &ParsedStep, hang: &Observation) -> bool {
 /// Why the ranks stand still, where none has failed.
 pub fn cause(parsed: &ParsedStep, is_running: bool) -> Option<Observation> {
     let snapshot = parsed.snapshot.as_ref().filter(|snapshot| unseen_ranks(parsed.step, snapshot).is_empty())?;
-    hang::observe(parsed.step, snapshot, is_running)
+    hang::observe(parsed.step, snapshot, assess(parsed.step, snapshot, parsed.signatures), is_running)
 }
