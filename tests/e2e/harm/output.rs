@@ -34,12 +34,14 @@ fn output_is_unchanged_in_every_mode() {
 #[test]
 fn a_reader_that_closes_the_pipe_or_stalls() {
     let cluster = Cluster::start();
+    cluster.run("mkfifo slow.0").succeeds();
     let lines = [
         "srun seq 3000000 2>/dev/null | head -n 1; echo ${PIPESTATUS[*]}",
         "srun sh -c 'seq 3000000 >&2' 2>&1 | head -n 1; echo ${PIPESTATUS[*]}",
         "srun head -c 20000000 /dev/zero | (sleep 3; cksum); echo ${PIPESTATUS[*]}",
-        // The task is over long before its output is read. Of much more, Slurm 22.05 itself sometimes loses the end.
-        "srun sh -c 'seq 20000 >&2' 2>&1 | (sleep 3; cksum); echo ${PIPESTATUS[*]}",
+        // The task is over long before its output is read. With labels slurmstepd does the writing, and not srun,
+        // which in Slurm 22.05 sometimes loses the end of such output by itself.
+        "srun --label -e slow.%t sh -c 'seq 100000 >&2' & (sleep 3; cksum) <slow.0; wait $!",
     ];
     Baseline::of(&cluster, &lines).holds("reader", 0);
     assert_nothing_is_left(&cluster);
