@@ -17,6 +17,8 @@ const LATE: Duration = Duration::from_millis(8);
 const SLOWED: Duration = Duration::from_micros(500);
 const FIRST_WAIT: Duration = Duration::from_millis(15);
 const DEADLINE: Duration = Duration::from_secs(3);
+/// Of short calls that come evenly, so many tries miss at most about 1% of a thread's time.
+const TRIES: u32 = 32;
 
 pub struct Probe {
     thread: u32,
@@ -28,6 +30,36 @@ pub struct Probe {
     pending: Option<PendingSample>,
     /// Its stack while it waited for a CPU or was in the kernel.
     frozen: Option<Capture>,
+    aim: Aim,
+}
+
+/// Which sample a probe accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Aim {
+    /// For a thread that has no CPU, and so is sampled where it waits for one.
+    Any,
+    /// A late tick in the kernel says nothing of the call there. So prompt ticks then seek the thread in the kernel, and
+    /// what they disturb can falsify no more than the kernel's share.
+    OwnCode,
+    /// With so many tries left after this one.
+    Kernel(u32),
+    /// The next try is yet to begin.
+    Missed(u32),
+}
+
+impl Aim {
+    /// `None` if a sample that came after this CPU time is accepted.
+    fn after(self, cpu_time: Duration) -> Option<Aim> {
+        // The sample then comes just after a long call, which may be too rare to be found again.
+        let stayed_in_kernel = cpu_time > LATE * 2 + SLOWED;
+        match self {
+            Aim::OwnCode if has_missed_a_tick(LATE, cpu_time) && !stayed_in_kernel => Some(Aim::Missed(TRIES)),
+            Aim::Kernel(tries @ 1..) if !has_missed_a_tick(PendingSample::SOON, cpu_time) => {
+                Some(Aim::Missed(tries - 1))
+            }
+            _ => None,
+        }
+    }
 }
 
 pub struct Probed {
@@ -46,17 +78,16 @@ pub enum Outcome {
 
 impl Probe {
     /// On a full node we have just taken a rank's CPU, which makes the others wait. So a thread that has a CPU is sampled
-    /// late, when that has passed. But a late tick in the kernel says nothing of the call there, so one that
-    /// `is_often_in_kernel` is sampled at once.
-    pub fn start(process: &mut LiveProcess, thread: u32, is_often_in_kernel: bool) -> Outcome {
-        if let Some(outcome) = resting(process, thread) {
-            return outcome;
-        }
-        let (mut period, bytes) =
-            (if is_often_in_kernel { PendingSample::SOON } else { LATE }, Bytes::of_thread(thread));
+    /// late, when that has passed.
+    pub fn start(process: &mut LiveProcess, thread: u32) -> Outcome {
+        resting(process, thread).unwrap_or_else(|| Probe::request(process, thread, LATE, Aim::OwnCode))
+    }
+
+    fn request(process: &mut LiveProcess, thread: u32, mut period: Duration, mut aim: Aim) -> Outcome {
+        let bytes = Bytes::of_thread(thread);
         let (pending, started) = (PendingSample::with_period(thread, period).ok(), Instant::now());
         if let Some(pending) = pending.as_ref().filter(|pending| period == LATE && pending.cpu_time().is_zero()) {
-            period = PendingSample::SOON;
+            (period, aim) = (PendingSample::SOON, Aim::Any);
             pending.set_period(period);
         }
         let is_held = |pending: &PendingSample| {
@@ -65,22 +96,29 @@ impl Probe {
         };
         let soon = pending.as_ref().filter(|_| period != LATE);
         let frozen = soon.and_then(|pending| process.copy_stack(thread).filter(|_| is_held(pending)));
-        Probe { thread, period, is_slowed: false, started, bytes, pending, frozen }.collect(process, FIRST_WAIT)
+        Probe { thread, period, is_slowed: false, started, bytes, pending, frozen, aim }.collect(process, FIRST_WAIT)
     }
 
     /// Waits for at most `time`.
     pub fn collect(mut self, process: &mut LiveProcess, time: Duration) -> Outcome {
+        if let Aim::Missed(tries) = self.aim {
+            return Probe::request(process, self.thread, PendingSample::SOON, Aim::Kernel(tries));
+        }
         let Some(pending) = &self.pending else { return probed(Thread::default(), None) };
-        let kernel_work = |cpu_time| (cpu_time >= self.period * 2).then(|| (self.bytes, Bytes::of_thread(self.thread)));
+        let kernel_work =
+            |cpu_time| has_missed_a_tick(self.period, cpu_time).then(|| (self.bytes, Bytes::of_thread(self.thread)));
         if let Some((registers, stack, cpu_time)) = pending.wait(time) {
+            if let Some(aim) = self.aim.after(cpu_time) {
+                return Outcome::Pending(Probe { aim, pending: None, frozen: None, ..self });
+            }
             let kernel_work = kernel_work(cpu_time);
             let capture = Capture { registers, stack, system_call: None };
             let frames = process.frames_before(self.thread, &capture, self.frozen.as_ref());
             return probed(Thread { frames, ..Thread::default() }, kernel_work);
         }
         let (cpu_time, is_overdue) = (pending.cpu_time(), self.started.elapsed() > DEADLINE);
-        // A late probe is for a thread that was computing, even if it has fallen asleep since.
-        if let Some(outcome) = (self.period != LATE || is_overdue).then(|| resting(process, self.thread)).flatten() {
+        // The other aims are for a thread that was running, even if it has fallen asleep since.
+        if let Some(outcome) = (self.aim == Aim::Any || is_overdue).then(|| resting(process, self.thread)).flatten() {
             return outcome;
         } else if is_overdue {
             return probed(Thread::default(), kernel_work(cpu_time));
@@ -90,6 +128,11 @@ impl Probe {
         }
         Outcome::Pending(self)
     }
+}
+
+/// A tick in the kernel gives no sample. The next comes a period later, or sooner for a late probe that was slowed.
+fn has_missed_a_tick(period: Duration, cpu_time: Duration) -> bool {
+    cpu_time >= period + period.min(SLOWED)
 }
 
 fn probed(thread: Thread, kernel_work: Option<(Bytes, Bytes)>) -> Outcome {
@@ -110,4 +153,25 @@ fn resting(process: &mut LiveProcess, thread: u32) -> Option<Outcome> {
         None => Thread { state, ..Thread::default() },
     };
     Some(probed(seen, None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOON: Duration = PendingSample::SOON;
+
+    #[test]
+    fn a_late_tick_in_the_kernel_is_replaced_unless_the_thread_stayed_there() {
+        assert_eq!(Aim::OwnCode.after(LATE + SOON), None);
+        assert_eq!(Aim::OwnCode.after(FIRST_WAIT + SLOWED), Some(Aim::Missed(TRIES)));
+        assert_eq!(Aim::OwnCode.after(LATE * 2 + SOON), Some(Aim::Missed(TRIES)));
+        assert_eq!(Aim::OwnCode.after(LATE * 10), None);
+    }
+
+    #[test]
+    fn the_search_ends_in_the_kernel_or_with_its_last_try() {
+        assert_eq!(Aim::Kernel(5).after(SOON), Some(Aim::Missed(4)));
+        assert_eq!([Aim::Kernel(5).after(SOON * 2), Aim::Kernel(0).after(SOON)], [None, None]);
+    }
 }

@@ -19,8 +19,6 @@ use super::totals::Totals;
 const RECHECK: Duration = Duration::from_millis(20);
 /// Each holds a buffer of locked memory.
 const MOST_PENDING: usize = 8;
-/// Of a rank's CPU time.
-const OFTEN_IN_KERNEL: f32 = 0.08;
 /// The share of turns in which one of OpenMP's own threads is sampled too.
 const WORKER_TURNS: f64 = 0.25;
 
@@ -105,8 +103,7 @@ impl Profiler {
     }
 
     fn probe(&mut self, rank: &mut RankMeter, target: Target) {
-        let in_kernel = rank.usage.kernel_seconds > rank.usage.cpu_seconds * OFTEN_IN_KERNEL;
-        let outcome = rank.process().map(|it| Probe::start(&mut it.live.borrow_mut(), target.thread, in_kernel));
+        let outcome = rank.process().map(|it| Probe::start(&mut it.live.borrow_mut(), target.thread));
         self.take(rank, target, outcome);
     }
 
