@@ -40,7 +40,7 @@ enum Aim {
     Any,
     /// A late tick in the kernel says nothing of the call there. So prompt ticks then seek the thread in the kernel, and
     /// what they disturb can falsify no more than the kernel's share.
-    OwnCode,
+    UserMode,
     /// With so many tries left after this one.
     Kernel(u32),
     /// The next try is yet to begin.
@@ -53,7 +53,7 @@ impl Aim {
         // The sample then comes just after a long call, which may be too rare to be found again.
         let stayed_in_kernel = cpu_time > LATE * 2 + SLOWED;
         match self {
-            Aim::OwnCode if has_missed_a_tick(LATE, cpu_time) && !stayed_in_kernel => Some(Aim::Missed(TRIES)),
+            Aim::UserMode if has_missed_a_tick(LATE, cpu_time) && !stayed_in_kernel => Some(Aim::Missed(TRIES)),
             Aim::Kernel(tries @ 1..) if !has_missed_a_tick(PendingSample::SOON, cpu_time) => {
                 Some(Aim::Missed(tries - 1))
             }
@@ -80,7 +80,7 @@ impl Probe {
     /// On a full node we have just taken a rank's CPU, which makes the others wait. So a thread that has a CPU is sampled
     /// late, when that has passed.
     pub fn start(process: &mut LiveProcess, thread: u32) -> Outcome {
-        resting(process, thread).unwrap_or_else(|| Probe::request(process, thread, LATE, Aim::OwnCode))
+        resting(process, thread).unwrap_or_else(|| Probe::request(process, thread, LATE, Aim::UserMode))
     }
 
     fn request(process: &mut LiveProcess, thread: u32, mut period: Duration, mut aim: Aim) -> Outcome {
@@ -163,10 +163,10 @@ mod tests {
 
     #[test]
     fn a_late_tick_in_the_kernel_is_replaced_unless_the_thread_stayed_there() {
-        assert_eq!(Aim::OwnCode.after(LATE + SOON), None);
-        assert_eq!(Aim::OwnCode.after(FIRST_WAIT + SLOWED), Some(Aim::Missed(TRIES)));
-        assert_eq!(Aim::OwnCode.after(LATE * 2 + SOON), Some(Aim::Missed(TRIES)));
-        assert_eq!(Aim::OwnCode.after(LATE * 10), None);
+        assert_eq!(Aim::UserMode.after(LATE + SOON), None);
+        assert_eq!(Aim::UserMode.after(FIRST_WAIT + SLOWED), Some(Aim::Missed(TRIES)));
+        assert_eq!(Aim::UserMode.after(LATE * 2 + SOON), Some(Aim::Missed(TRIES)));
+        assert_eq!(Aim::UserMode.after(LATE * 10), None);
     }
 
     #[test]
