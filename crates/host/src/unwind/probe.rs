@@ -22,7 +22,6 @@ const TRIES: u32 = 32;
 
 pub struct Probe {
     thread: u32,
-    period: Duration,
     is_slowed: bool,
     started: Instant,
     bytes: Bytes,
@@ -48,15 +47,22 @@ enum Aim {
 }
 
 impl Aim {
+    fn period(self) -> Duration {
+        if self == Aim::UserMode { LATE } else { PendingSample::SOON }
+    }
+
+    /// A tick in the kernel gives no sample. The next comes a period later, or sooner for a late probe that was slowed.
+    fn has_missed_a_tick(self, cpu_time: Duration) -> bool {
+        cpu_time >= self.period() + self.period().min(SLOWED)
+    }
+
     /// `None` if a sample that came after this CPU time is accepted.
     fn after(self, cpu_time: Duration) -> Option<Aim> {
         // The sample then comes just after a long call, which may be too rare to be found again.
         let stayed_in_kernel = cpu_time > LATE * 2 + SLOWED;
         match self {
-            Aim::UserMode if has_missed_a_tick(LATE, cpu_time) && !stayed_in_kernel => Some(Aim::Missed(TRIES)),
-            Aim::Kernel(tries @ 1..) if !has_missed_a_tick(PendingSample::SOON, cpu_time) => {
-                Some(Aim::Missed(tries - 1))
-            }
+            Aim::UserMode if self.has_missed_a_tick(cpu_time) && !stayed_in_kernel => Some(Aim::Missed(TRIES)),
+            Aim::Kernel(tries @ 1..) if !self.has_missed_a_tick(cpu_time) => Some(Aim::Missed(tries - 1)),
             _ => None,
         }
     }
@@ -80,33 +86,33 @@ impl Probe {
     /// On a full node we have just taken a rank's CPU, which makes the others wait. So a thread that has a CPU is sampled
     /// late, when that has passed.
     pub fn start(process: &mut LiveProcess, thread: u32) -> Outcome {
-        resting(process, thread).unwrap_or_else(|| Probe::request(process, thread, LATE, Aim::UserMode))
+        resting(process, thread).unwrap_or_else(|| Probe::request(process, thread, Aim::UserMode))
     }
 
-    fn request(process: &mut LiveProcess, thread: u32, mut period: Duration, mut aim: Aim) -> Outcome {
+    fn request(process: &mut LiveProcess, thread: u32, mut aim: Aim) -> Outcome {
         let bytes = Bytes::of_thread(thread);
-        let (pending, started) = (PendingSample::with_period(thread, period).ok(), Instant::now());
-        if let Some(pending) = pending.as_ref().filter(|pending| period == LATE && pending.cpu_time().is_zero()) {
-            (period, aim) = (PendingSample::SOON, Aim::Any);
-            pending.set_period(period);
+        let (pending, started) = (PendingSample::with_period(thread, aim.period()).ok(), Instant::now());
+        if let Some(pending) = pending.as_ref().filter(|pending| aim == Aim::UserMode && pending.cpu_time().is_zero()) {
+            aim = Aim::Any;
+            pending.set_period(aim.period());
         }
         let is_held = |pending: &PendingSample| {
             let cpu_time = pending.cpu_time();
-            (cpu_time.is_zero() || cpu_time >= period * 2) && pending.wait(Duration::ZERO).is_none()
+            (cpu_time.is_zero() || aim.has_missed_a_tick(cpu_time)) && pending.wait(Duration::ZERO).is_none()
         };
-        let soon = pending.as_ref().filter(|_| period != LATE);
+        let soon = pending.as_ref().filter(|_| aim != Aim::UserMode);
         let frozen = soon.and_then(|pending| process.copy_stack(thread).filter(|_| is_held(pending)));
-        Probe { thread, period, is_slowed: false, started, bytes, pending, frozen, aim }.collect(process, FIRST_WAIT)
+        Probe { thread, is_slowed: false, started, bytes, pending, frozen, aim }.collect(process, FIRST_WAIT)
     }
 
     /// Waits for at most `time`.
     pub fn collect(mut self, process: &mut LiveProcess, time: Duration) -> Outcome {
         if let Aim::Missed(tries) = self.aim {
-            return Probe::request(process, self.thread, PendingSample::SOON, Aim::Kernel(tries));
+            return Probe::request(process, self.thread, Aim::Kernel(tries));
         }
         let Some(pending) = &self.pending else { return probed(Thread::default(), None) };
         let kernel_work =
-            |cpu_time| has_missed_a_tick(self.period, cpu_time).then(|| (self.bytes, Bytes::of_thread(self.thread)));
+            |cpu_time| self.aim.has_missed_a_tick(cpu_time).then(|| (self.bytes, Bytes::of_thread(self.thread)));
         if let Some((registers, stack, cpu_time)) = pending.wait(time) {
             if let Some(aim) = self.aim.after(cpu_time) {
                 return Outcome::Pending(Probe { aim, pending: None, frozen: None, ..self });
@@ -128,11 +134,6 @@ impl Probe {
         }
         Outcome::Pending(self)
     }
-}
-
-/// A tick in the kernel gives no sample. The next comes a period later, or sooner for a late probe that was slowed.
-fn has_missed_a_tick(period: Duration, cpu_time: Duration) -> bool {
-    cpu_time >= period + period.min(SLOWED)
 }
 
 fn probed(thread: Thread, kernel_work: Option<(Bytes, Bytes)>) -> Outcome {
