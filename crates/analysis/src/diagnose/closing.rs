@@ -20,7 +20,7 @@ pub struct Closing {
 /// `said` holds the codes of the warnings that were given already. Loading the signatures is the largest cost, and a
 /// step that went well does without.
 pub fn closing<'s>(record: &Record, said: &[Code], signatures: impl Fn() -> &'s Signatures) -> Closing {
-    let problems = launch::judge(&record.header.launch, &record.placements());
+    let problems = launch::judge_step(record);
     let mut leftovers = record.nodes.iter().flat_map(|node| &node.leftovers);
     let is_spotless = record.ending.as_ref().is_some_and(|ending| ending.exit == Some(Exit::Code(0)))
         && problems.iter().all(|seen| seen.code == Code::TooManyThreads)

@@ -10,7 +10,7 @@ mod repair;
 pub mod srun;
 
 pub use container::enters_container;
-pub use judge::judge;
+pub use judge::{judge, judge_step};
 pub use node_local::{depends_on_node_files, is_node_local};
 pub use prepare::{Prepared, concerns_any_task, depends_on_mpi, depends_on_partition, prepare};
 pub use repair::{Repair, repair};

@@ -86,7 +86,7 @@ pub fn judge<'s>(record: &Record, said: &[Code], signatures: impl Fn() -> &'s Si
         let Closing { cause, verdict } = diagnose::closing(record, said, signatures);
         return Judged { cause, verdict, refusal: Vec::new() };
     }
-    let problems = launch::judge(&record.header.launch, &record.placements());
+    let problems = launch::judge_step(record);
     // One that the supervisor itself refused has been explained.
     let refusal = (!record.nodes.is_empty()).then(|| admit(problems, Mode::Strict, &mut said.to_vec()).0);
     let cause = diagnose::explain_step(record, false, signatures()).cause;

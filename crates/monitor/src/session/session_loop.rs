@@ -132,7 +132,7 @@ impl SessionLoop {
             // A problem of some nodes is told once, when all have had their say.
             self.review_due = Some(Instant::now() + REPORT_WAIT / 10);
         } else if self.stopped.is_none() && !record.nodes_have_finished() {
-            let problems = launch::judge(&record.header.launch, &record.placements());
+            let problems = launch::judge_step(&record);
             (self.setting.say)(&admit(problems, Mode::Warn, &mut self.plan.said).0);
             self.advise(&record);
         }

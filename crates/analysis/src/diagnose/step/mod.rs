@@ -55,7 +55,7 @@ pub fn explain_step(step: &Record, is_running: bool, signatures: &Signatures) ->
             parsed.groups.iter_mut().filter(|it| it.end == End::Vanished).for_each(|group| group.end = End::Clean);
         }
     }
-    let mut problems = launch::judge(&step.header.launch, &step.placements());
+    let mut problems = launch::judge_step(step);
     let mut slow: Vec<Observation> = slowness::wastes(step).into_iter().map(|waste| waste.seen).collect();
     // What was measured overrules what a variable suggests.
     let predicted = problems.extract_if(.., |seen| seen.code == Code::TooManyThreads).collect::<Vec<_>>();

@@ -149,7 +149,7 @@ fn assess(step: &Record, snapshot: &Snapshot, signatures: &Signatures) -> Assess
         let prevents_meeting = |seen: &Observation| signatures.catalogue().has(seen.code, Property::PreventsMeeting);
         snapshot.still_for() < LONG_RENDEZVOUS
             && snapshot.groups.iter().any(|group| stacks::waits_to_meet(&group.frames))
-            && !launch::judge(&step.header.launch, &step.placements()).iter().any(prevents_meeting)
+            && !launch::judge_step(step).iter().any(prevents_meeting)
     };
     match stacks::assess(snapshot) {
         Assessment::Deadlock(_) if may_yet_meet() => Assessment::Deadlock(Confidence::Possible),

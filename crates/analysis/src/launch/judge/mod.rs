@@ -17,8 +17,14 @@ use std::cmp::Reverse;
 use mpi_check_model::launch::{Launch, Placement};
 use mpi_check_model::observation::{Observation, Role};
 use mpi_check_model::program::Kind;
+use mpi_check_model::record::Record;
 
 use problem::{Problem, each_alone, merge, uses};
+
+/// [`judge`] for the launch of a recorded step.
+pub fn judge_step(step: &Record) -> Vec<Observation> {
+    judge(&step.header.launch, &step.placements())
+}
 
 /// Every problem of a launch, worst first. A pure function of facts, so `explain` can ask again later.
 ///
