@@ -49,6 +49,12 @@ fn without_time(line: &str) -> &str {
     line.split_once("] ").filter(|_| line.starts_with("[20")).map_or(line, |(_, rest)| rest)
 }
 
+/// Slurm's messages name the node, and it avoids one on which the last job is still completing.
+fn when_idle(cluster: &Cluster) -> &Cluster {
+    cluster.wait_until_idle();
+    cluster
+}
+
 /// Lines, and what they did without the plugin.
 pub struct Baseline<'a> {
     cluster: &'a Cluster,
@@ -57,7 +63,7 @@ pub struct Baseline<'a> {
 
 impl<'a> Baseline<'a> {
     pub fn of(cluster: &'a Cluster, lines: &[&str]) -> Baseline<'a> {
-        let run = |line: &&str| ((*line).to_owned(), cluster.run(*line));
+        let run = |line: &&str| ((*line).to_owned(), when_idle(cluster).run(*line));
         Baseline { cluster, runs: without_plugin(cluster, || lines.iter().map(run).collect()) }
     }
 
@@ -66,7 +72,7 @@ impl<'a> Baseline<'a> {
     pub fn holds(&self, case: &str, most: usize) -> String {
         let mut ours = String::new();
         for (line, expected) in &self.runs {
-            let ran = self.cluster.shell(line).timeout(30).run();
+            let ran = when_idle(self.cluster).shell(line).timeout(30).run();
             assert_eq!(seen(&ran), seen(expected), "{case}: {ran}");
             assert!(ran.ours().len() <= most, "{case}: {ran}");
             ours.extend(ran.ours());

@@ -72,7 +72,6 @@ fn what_slurm_tells_the_user_still_arrives() {
     cluster.run(format!("scancel {}", cluster.last_job())).succeeds();
     let ran = running.wait();
     assert_eq!(ran.stderr.lines().filter(|line| line.contains("CANCELLED AT")).count(), 1, "{ran}");
-    // The messages name the node, and Slurm avoids one on which the last job is still completing.
-    Baseline::of(&cluster, &["srun -Q -w n1 --chdir=/nowhere pwd", "srun -Q -w n1 --task-epilog=/nowhere true"])
+    Baseline::of(&cluster, &["srun -Q --chdir=/nowhere pwd", "srun -Q --task-epilog=/nowhere true"])
         .holds("slurmstepd", 0);
 }
